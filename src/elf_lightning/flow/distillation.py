@@ -1,0 +1,70 @@
+"""Progressive distillation: one student step learns to cover many of the teacher's."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from elf_lightning.errors import require, require_at_least
+from elf_lightning.flow.batch import Batch, rows_where, to_device
+from elf_lightning.flow.draws import Draws
+from elf_lightning.flow.interface import DualModeNetwork
+from elf_lightning.flow.objective import Objective, Regression
+from elf_lightning.flow.path import interpolate, logit_normal, logit_normal_grid, per_row, pin
+from elf_lightning.flow.sampler import Field, step
+
+
+class Distillation(Objective):
+    """The objective of one round, as `elf distill` sets it up. Other settings are those of `Objective`.
+
+    Args:
+        teacher: The frozen network to imitate.
+        steps: The number of steps N that the student learns to sample in.
+        teacher_steps: The teacher's steps over the whole path, a multiple of `steps`.
+    """
+
+    def __init__(self, teacher: DualModeNetwork, steps: int, teacher_steps: int = 64, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        require_at_least(1, steps=steps, teacher_steps=teacher_steps)
+        require(
+            teacher_steps % steps == 0,
+            f"A round of {steps} steps does not divide the teacher's {teacher_steps} steps.",
+        )
+        self.teacher = teacher
+        self.steps = steps
+        self.rollout_steps = teacher_steps // steps
+
+    @property
+    def extra_passes(self) -> float:
+        return self.denoise_share * (self.self_cond_share + self.rollout_steps)
+
+    @property
+    def frozen_networks(self) -> list[Any]:
+        return [self.teacher]
+
+    def draw_times(self, rng: np.random.Generator) -> np.ndarray:
+        """The teacher's grid from t to r = t + 1/N."""
+        t = logit_normal(rng, 1) * (1 - 1 / self.steps)
+        return t + logit_normal_grid(rng, self.rollout_steps) / self.steps
+
+    def position_weights(self, batch: Batch) -> Tensor:
+        """Every row counts the same, however long it is."""
+        return batch.in_loss / batch.in_loss.sum(1, keepdim=True)
+
+    @torch.no_grad()
+    def regression(self, network: DualModeNetwork, x: Tensor, is_source: Tensor, draws: Draws) -> Regression:
+        """target = z + (1 − t)/(r − t) · (z_r − z): the prediction from which one step lands where the teacher does."""
+        times, guidance = to_device(draws.times, x.device), to_device(draws.guidance, x.device)
+        t, r = times[:, 0], times[:, -1]
+        z = pin(interpolate(x, draws.noise, t), x, is_source)
+        c = x * is_source[..., None]
+        rows = to_device(rows_where(draws.use_self_cond), x.device)
+        if len(rows):
+            c[rows] = Field(self.teacher, x[rows], is_source[rows], guidance[rows])(z[rows], c[rows], t[rows])
+
+        field = Field(self.teacher, x, is_source, guidance)
+        z_r, prediction = z, c
+        for i in range(times.shape[1] - 1):
+            z_r, prediction = step(field, z_r, prediction, times[:, i], times[:, i + 1])
+        return Regression(z, c, z + per_row((1 - t) / (r - t)) * (z_r - z), torch.ones_like(t))

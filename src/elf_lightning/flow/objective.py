@@ -1,0 +1,162 @@
+"""The training objective: flow matching on denoise rows and cross-entropy on decode rows, in one pass."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from elf_lightning.errors import require_at_least, require_within
+from elf_lightning.flow.batch import Batch, rows_where, to_device
+from elf_lightning.flow.draws import Draws, Stream, deal, normal_rows, stream
+from elf_lightning.flow.interface import DualModeNetwork
+from elf_lightning.flow.path import gap, interpolate, logit_normal, per_row, pin
+
+
+class Losses(NamedTuple):
+    """Sums, not means: they add up over micro-batches and ranks, and are divided once."""
+
+    denoise_sum: Tensor
+    decode_sum: Tensor
+    denoise_weight: Tensor
+    decode_weight: Tensor
+
+    @property
+    def loss(self) -> Tensor:
+        return (self.denoise_sum + self.decode_sum) / (self.denoise_weight + self.decode_weight)
+
+    def means(self) -> dict[str, float]:
+        """The batch loss, and the mean of each mode that has any positions."""
+        modes = {
+            "denoise_loss": (self.denoise_sum, self.denoise_weight),
+            "decode_loss": (self.decode_sum, self.decode_weight),
+        }
+        return {"loss": self.loss.item()} | {name: (s / w).item() for name, (s, w) in modes.items() if w > 0}
+
+
+class Regression(NamedTuple):
+    """What denoise rows ask of the network: from `z` and `c`, predict `target`, at a weight per row."""
+
+    z: Tensor
+    c: Tensor
+    target: Tensor
+    weight: Tensor
+
+
+class Objective:
+    """ELF's mixed objective, with self-conditioning and learned guidance.
+
+    Args:
+        denoise_share: Share of rows that train the denoise mode. The others train the decode mode.
+        self_cond_share: Share of denoise rows that are self-conditioned, and so learn guidance.
+        drop_source_share: Share of pairs that do not see their source, which source guidance needs.
+        decode_noise_scale: Scale of the noise on decode rows: 5 for text, 1 for pairs.
+        decode_level_mean: Mean of the logit of the signal's share on decode rows.
+        decode_level_std: Its standard deviation.
+    """
+
+    def __init__(
+        self,
+        denoise_share: float = 0.8,
+        self_cond_share: float = 0.5,
+        drop_source_share: float = 0.1,
+        decode_noise_scale: float = 5.0,
+        decode_level_mean: float = 0.8,
+        decode_level_std: float = 0.8,
+    ) -> None:
+        require_within(
+            0, 1, denoise_share=denoise_share, self_cond_share=self_cond_share, drop_source_share=drop_source_share
+        )
+        require_at_least(0, decode_noise_scale=decode_noise_scale, decode_level_std=decode_level_std)
+        self.denoise_share = denoise_share
+        self.self_cond_share = self_cond_share
+        self.drop_source_share = drop_source_share
+        self.decode_noise_scale = decode_noise_scale
+        self.decode_level = (decode_level_mean, decode_level_std)
+
+    @property
+    def extra_passes(self) -> float:
+        """Network passes without gradient that an average row needs."""
+        return self.denoise_share * self.self_cond_share * 2
+
+    @property
+    def frozen_networks(self) -> list[Any]:
+        """Other networks that the objective runs, for the trainer to put on its device."""
+        return []
+
+    def draw(self, batch: Batch, seed: int, width: int, device: torch.device) -> Draws:
+        """A row's draws follow from the seed and its slot, whichever rank or micro-batch it lands in."""
+        length = batch.tokens.shape[1]
+        rngs = [stream(Stream.TRAINING, seed, slot) for slot in batch.slot.tolist()]
+        decode, denoise_slot = deal(batch.slot, 1 - self.denoise_share)
+        coins = _stack([rng.random(2) for rng in rngs])
+        return Draws(
+            decode=decode,
+            use_self_cond=deal(denoise_slot, self.self_cond_share)[0] & ~decode,
+            drop_source=(coins[:, 0] < self.drop_source_share) & batch.is_source.any(1),
+            guidance=1.5 * 4 ** coins[:, 1] - 1,
+            noise=normal_rows(rngs, (length, width), device),
+            decode_level=_stack([logit_normal(rng, length, *self.decode_level) for rng in rngs]),
+            times=_stack([self.draw_times(rng) for rng in rngs]),
+        )
+
+    def draw_times(self, rng: np.random.Generator) -> np.ndarray:
+        return logit_normal(rng, 1)
+
+    def encoder_input(self, batch: Batch, seed: int) -> Batch:
+        """The rows as the embedder gets them."""
+        return batch
+
+    def position_weights(self, batch: Batch) -> Tensor:
+        return batch.in_loss.float()
+
+    def __call__(self, network: DualModeNetwork, x: Tensor, batch: Batch, draws: Draws) -> Losses:
+        """The losses of a batch with the embeddings `x` (B, L, D), in which no source is zeroed yet."""
+        device = x.device
+        x = x.masked_fill(to_device(batch.is_source & draws.drop_source[:, None], device)[..., None], 0)
+        weights = self.position_weights(batch)
+        denoise, decode = rows_where(~draws.decode), rows_where(draws.decode)
+        denoise_draws, decode_draws = draws[denoise], draws[decode]
+
+        is_source = to_device(batch.is_source[denoise], device)
+        regression = self.regression(network, x[to_device(denoise, device)], is_source, denoise_draws)
+        level = to_device(decode_draws.decode_level, device)[..., None]
+        corrupted = torch.lerp(self.decode_noise_scale * decode_draws.noise, x[to_device(decode, device)], level)
+
+        # Both heads join the graph even when one has no rows: ranks must agree on which weights get gradients.
+        prediction, features = network(
+            torch.cat([regression.z, corrupted]),
+            torch.cat([regression.c, torch.zeros_like(corrupted)]),
+            to_device(torch.cat([denoise_draws.times[:, 0], torch.ones(len(decode))]), device),
+            to_device(torch.cat([denoise_draws.guidance, decode_draws.guidance]), device),
+            len(denoise),
+        )
+        errors = (prediction - regression.target).square().mean(-1) * regression.weight[:, None]
+        denoise_weights = to_device(weights[denoise], device)
+
+        scored = rows_where(batch.in_loss[decode].flatten())
+        decode_weights = to_device(weights[decode].flatten()[scored], device)
+        tokens = to_device(batch.tokens[decode].flatten()[scored], device)
+        decode_sum = network.token_loss(features.flatten(0, 1)[to_device(scored, device)], tokens, decode_weights)
+        return Losses((errors * denoise_weights).sum(), decode_sum, denoise_weights.sum(), decode_weights.sum())
+
+    def regression(self, network: DualModeNetwork, x: Tensor, is_source: Tensor, draws: Draws) -> Regression:
+        """target = x + (1 − 1/ω)(x̂₁ − x̂₀) on self-conditioned rows and x on the others, at the weight 1 / gap(t)²."""
+        t, guidance = to_device(draws.times[:, 0], x.device), to_device(draws.guidance, x.device)
+        z = pin(interpolate(x, draws.noise, t), x, is_source)
+        c = x * is_source[..., None]
+        target = x.detach()
+        rows = to_device(rows_where(draws.use_self_cond), x.device)
+        if len(rows):
+            with torch.no_grad():
+                z_rows, t_rows, scale = z[rows], t[rows], guidance[rows]
+                plain = network.denoise(z_rows, c[rows], t_rows, scale)
+                self_cond = pin(plain, x[rows], is_source[rows])
+                conditioned = network.denoise(z_rows, self_cond, t_rows, scale)
+                target = target.index_copy(0, rows, target[rows] + per_row(1 - 1 / scale) * (conditioned - plain))
+            c = c.index_copy(0, rows, self_cond)
+        return Regression(z, c, target, gap(t) ** -2)
+
+
+def _stack(rows: list[np.ndarray]) -> Tensor:
+    return torch.from_numpy(np.stack(rows)).float()

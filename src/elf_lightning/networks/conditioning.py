@@ -1,0 +1,90 @@
+"""How the blocks learn of the time, the guidance scale and the mode."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from elf_lightning.networks.layers import Block, Sizes, Stack
+from elf_lightning.networks.linear import Linear, zero_linear
+
+
+class ScalarEmbedding(nn.Module):
+    """(B,) to (B, 1, H): sinusoids, then an MLP."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.first, self.second = Linear(256, width), Linear(width, width)
+        for layer in self.first, self.second:
+            nn.init.normal_(layer.weight, std=0.02)
+
+    def forward(self, values: Tensor) -> Tensor:
+        angles = values[:, None, None] * 10000 ** -(torch.arange(128, device=values.device) / 128)
+        return self.second(F.silu(self.first(torch.cat([angles.cos(), angles.sin()], -1))))
+
+
+def _learned_tokens(count: int, width: int) -> nn.Parameter:
+    return nn.Parameter(0.02 * torch.randn(1, count, width))  # 3-D, so that Adam trains them and not Muon
+
+
+class Conditioning(nn.Module):
+    """Runs the blocks over `h` (B, L, H), given each row's `t`, `guidance` and `decode` flag."""
+
+    block: type[Block] = Block
+
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__()
+        self.time = ScalarEmbedding(sizes.width)
+        self.guidance = ScalarEmbedding(sizes.width)
+
+    def modulate(self, normed: Tensor, t: Tensor, guidance: Tensor) -> Tensor:
+        """The denoise head's input, from the normed output of the last block."""
+        return normed
+
+
+class ControlTokens(Conditioning):
+    """The paper's: tokens for the time, the guidance and the mode go before the text."""
+
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__(sizes)
+        self.time_tokens = _learned_tokens(sizes.control_tokens, sizes.width)
+        self.guidance_tokens = _learned_tokens(sizes.control_tokens, sizes.width)
+        self.mode_tokens = _learned_tokens(sizes.control_tokens, sizes.width)
+
+    def forward(self, blocks: Stack, h: Tensor, t: Tensor, guidance: Tensor, decode: Tensor) -> Tensor:
+        control = [
+            self.time_tokens + self.time(t),
+            self.guidance_tokens + self.guidance(guidance),
+            self.mode_tokens * decode[:, None, None],
+        ]
+        return blocks(torch.cat([*control, h], 1), 3 * self.mode_tokens.shape[1])
+
+
+class ModulatedBlock(Block):
+    """A block whose norms are shifted and scaled, and whose branches are gated. It starts as the identity."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__(width, heads)
+        self.modulation = zero_linear(width, 6 * width)
+
+    def forward(self, h: Tensor, rotation: Tensor, *condition: Tensor) -> Tensor:
+        shift, scale, gate, mlp_shift, mlp_scale, mlp_gate = self.modulation(*condition).float().chunk(6, -1)
+        h = h + gate * self.attention(self.attention_norm(h) * (1 + scale) + shift, rotation)
+        return h + mlp_gate * self.mlp(self.mlp_norm(h) * (1 + mlp_scale) + mlp_shift)
+
+
+class AdaLNZero(Conditioning):
+    """The sum of the time, guidance and mode embeddings modulates every block and the denoise head."""
+
+    block = ModulatedBlock
+
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__(sizes)
+        self.mode = _learned_tokens(1, sizes.width)
+        self.head_modulation = zero_linear(sizes.width, 2 * sizes.width)
+
+    def forward(self, blocks: Stack, h: Tensor, t: Tensor, guidance: Tensor, decode: Tensor) -> Tensor:
+        return blocks(h, 0, F.silu(self.time(t) + self.guidance(guidance) + self.mode * decode[:, None, None]))
+
+    def modulate(self, normed: Tensor, t: Tensor, guidance: Tensor) -> Tensor:
+        shift, scale = self.head_modulation(F.silu(self.time(t) + self.guidance(guidance))).chunk(2, -1)
+        return normed * (1 + scale) + shift
