@@ -1,0 +1,68 @@
+"""How a source and a target share a row."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from elf_lightning.errors import require_at_least, require_within
+from elf_lightning.flow.batch import Batch
+from elf_lightning.tokenizer import EOS, PAD
+
+TEXT_LENGTH, PAIR_LENGTH = 1024, 128
+Ids = Sequence[int] | np.ndarray
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Rows of `length` positions, of which the source takes at most `source_length`. Text has no source."""
+
+    length: int
+    source_length: int = 0
+
+    def __post_init__(self) -> None:
+        require_at_least(2, length=self.length)
+
+    @staticmethod
+    def for_pairs(length: int, source_length: int | None) -> "Layout":
+        layout = Layout(length, length // 2 if source_length is None else source_length)
+        require_within(1, length - 1, source_length=layout.source_length)
+        return layout
+
+    @staticmethod
+    def of(data: dict[str, Any]) -> "Layout":
+        """The layout that an experiment's `data` settings describe."""
+        if data["class_path"] == "PairDataModule" or "source_length" in data:
+            return Layout.for_pairs(data.get("length", PAIR_LENGTH), data.get("source_length"))
+        return Layout(data.get("length", TEXT_LENGTH))
+
+    @property
+    def has_source(self) -> bool:
+        return self.source_length > 0
+
+    @property
+    def task(self) -> str:
+        return "pairs" if self.has_source else "text"
+
+    @property
+    def output_length(self) -> int:
+        return self.length - self.source_length
+
+    def cut(self, source: Ids, target: Ids) -> tuple[Ids, Ids]:
+        source = source[: self.source_length]
+        return source, target[: self.length - len(source)]
+
+    def batch(self, rows: Sequence[tuple[Ids, Ids]], index: Ids, slot: Ids) -> Batch:
+        """Lay out (source, target) ids, each with its EOS. Pairs are filled with EOS, and the fill is in the loss."""
+        tokens = np.full((len(rows), self.length), EOS if self.has_source else PAD, np.int64)
+        ends = np.zeros((len(rows), 2, 1), np.int64)
+        for i, row in enumerate(rows):
+            source, target = self.cut(*row)
+            middle, end = ends[i, :, 0] = len(source), len(source) + len(target)
+            tokens[i, :middle], tokens[i, middle:end] = source, target
+        is_source, is_valid = torch.from_numpy(np.arange(self.length) < ends).unbind(1)
+        in_loss = ~is_source if self.has_source else is_valid
+        index_, slot_ = (torch.from_numpy(np.array(numbers, np.int64)) for numbers in (index, slot))
+        return Batch(torch.from_numpy(tokens), is_source, is_valid, in_loss, index_, slot_)

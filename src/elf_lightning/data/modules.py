@@ -1,0 +1,229 @@
+"""The LightningDataModules: text, pairs and the quickstart's stories."""
+
+from functools import cached_property
+from typing import Any
+
+from lightning.pytorch import LightningDataModule
+from lightning.pytorch.utilities import rank_zero_info
+
+from elf_lightning.data.cache import Cache
+from elf_lightning.data.grammar import Stories
+from elf_lightning.data.layout import PAIR_LENGTH, TEXT_LENGTH, Layout
+from elf_lightning.data.order import TrainingStream, share
+from elf_lightning.data.rows import Rows
+from elf_lightning.data.sources import HubSource, Source, open_source
+from elf_lightning.errors import require, require_at_least, require_within
+from elf_lightning.flow.batch import Batch
+from elf_lightning.tokenizer import T5_SMALL, Tokenizer
+
+
+class RowDataModule(LightningDataModule):
+    """Prepares each split when it is first needed, and deals its rows to the ranks.
+
+    Args:
+        batch_size: Rows in one optimizer step, over all devices.
+        hold_out: Without validation data, how many documents or pairs at the end of the training data serve as such.
+            Never more than a twentieth of them.
+        loss_rows: The most validation or test rows that the loss is measured on.
+        tokenizer: A T5-family tokenizer, as a hub name or a folder.
+        cache_dir: Where the prepared tokens are kept. Unset, it is $ELF_CACHE, else ~/.cache/elf-lightning.
+        workers: Processes that tokenise. Unset, it is one for each core, up to 16.
+    """
+
+    layout: Layout
+
+    def __init__(
+        self,
+        batch_size: int = 512,
+        hold_out: int = 1000,
+        loss_rows: int = 1024,
+        tokenizer: str = T5_SMALL,
+        cache_dir: str | None = None,
+        workers: int | None = None,
+    ) -> None:
+        super().__init__()
+        require_at_least(1, batch_size=batch_size, loss_rows=loss_rows, workers=workers)
+        require_at_least(0, hold_out=hold_out)
+        self.batch_size, self.hold_out, self.loss_rows = batch_size, hold_out, loss_rows
+        self.tokenizer_name, self.cache_dir, self.workers = tokenizer, cache_dir, workers
+        self._rows: dict[str, Rows] = {}
+
+    def source(self, split: str) -> Source | None:
+        """The data that the user gave for this split."""
+        raise NotImplementedError
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return Tokenizer.load(self.tokenizer_name)
+
+    def origin(self, split: str) -> tuple[str, Source | None]:
+        """Which split's data serves this one: the test falls back on validation, and that on held-out training data."""
+        if (source := self.source(split)) is not None or split == "train":
+            return split, source
+        return self.origin("validation" if split == "test" else "train")
+
+    def is_at_hand(self, split: str) -> bool:
+        """False where the split has no data, or would take downloading and tokenising a hub's whole training set."""
+        serving, source = self.origin(split)
+        if isinstance(source, HubSource) and serving == "train":
+            return self._cache.folder(source, self.hold_out).exists()
+        return source is not None
+
+    @property
+    def _cache(self) -> Cache:
+        return Cache(self.cache_dir, self.layout, self.tokenizer, self.workers)
+
+    def rows(self, split: str) -> Rows:
+        """The rows of "train", "validation" or "test"."""
+        if split not in self._rows:
+            serving, source = self.origin(split)
+            require(source, f"There is no {split} data. Name a file, a folder or a hub set with --data.{split}.")
+            assert source is not None
+            hold_out = None if serving != "train" else 0 if self.source("validation") else self.hold_out
+            rows = self._rows[split] = Rows(self._cache.prepare(source, hold_out), self.layout, split != "train")
+            borrowed = {split: "", "train": "" if split == "train" else " (held out of the training data)"}
+            rank_zero_info(f"{split}{borrowed.get(serving, f' (the {serving} data)')}: {rows.describe()}")
+        return self._rows[split]
+
+    @property
+    def steps_per_epoch(self) -> int:
+        rows = len(self.rows("train"))
+        require(
+            rows >= self.batch_size,
+            f"The training data fills {rows} rows, which is less than one batch of {self.batch_size}. "
+            "Add data, or lower --data.batch_size.",
+        )
+        return rows // self.batch_size
+
+    def train_dataloader(self) -> TrainingStream:
+        trainer: Any = self.trainer
+        part = share(self.batch_size, trainer.global_rank, trainer.world_size)
+        seed = trainer.lightning_module.seed
+        self.stream = TrainingStream(self.rows("train"), self.batch_size, seed, part, lambda: trainer.global_step)
+        return self.stream
+
+    def val_dataloader(self) -> "_Batches":
+        return self._loss_batches("validation")
+
+    def test_dataloader(self) -> "_Batches":
+        return self._loss_batches("test")
+
+    def _loss_batches(self, split: str) -> "_Batches":
+        """One batch with this rank's rows, which may be none. The module cuts it into micro-batches."""
+        assert self.trainer is not None
+        if not self.layout.has_source and not self.is_at_hand(split):
+            return _Batches(self.layout.batch([], [], []))
+        rows = self.rows(split)
+        part = share(min(len(rows), self.loss_rows), self.trainer.global_rank, self.trainer.world_size)
+        return _Batches(rows.batch(part))
+
+
+class _Batches:
+    """A loader of one batch. Lightning would take a plain list for a list of loaders."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.batch = batch
+
+    def __len__(self) -> int:
+        return 1
+
+    def __iter__(self) -> Any:
+        yield self.batch
+
+
+class TextDataModule(RowDataModule):
+    """Documents, packed into rows: OpenWebText, or the user's own.
+
+    Args:
+        train: A text, JSON Lines, Parquet or CSV file, a folder of them, or a hub set as
+            owner/name[:config][@revision][#split].
+        validation: The same for validation. Unset, the last documents of `train` are held out.
+        test: The same for `elf test`. Unset, it is the validation data.
+        text_column: The column with the text. A dot reaches into a nested one.
+        length: Positions in a row.
+    """
+
+    def __init__(
+        self,
+        train: str | None = None,
+        validation: str | None = None,
+        test: str | None = None,
+        text_column: str = "text",
+        length: int = TEXT_LENGTH,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.layout = Layout(length)
+        self.names = {"train": train, "validation": validation, "test": test}
+        self.text_column = text_column
+
+    def source(self, split: str) -> Source | None:
+        name = self.names[split]
+        return open_source(name, split, [self.text_column]) if name else None
+
+
+class PairDataModule(RowDataModule):
+    """A source and its target in each row: WMT14, XSum, or the user's own.
+
+    Args:
+        train: A CSV, TSV, JSON Lines or Parquet file, a folder of them, or a hub set as
+            owner/name[:config][@revision][#split]. With `train_targets`, a text file with a source on each line.
+        validation: The same for validation. Unset, the last pairs of `train` are held out.
+        test: The same for `elf test`. Unset, it is the validation data.
+        train_targets: A text file with the target for each line of `train`.
+        validation_targets: The same for `validation`.
+        test_targets: The same for `test`.
+        source_column: The column with the source. A dot reaches into a nested one.
+        target_column: The column with the target.
+        length: Positions in a row, for source and target together.
+        source_length: The most positions that the source takes. Unset, it is half of `length`.
+    """
+
+    def __init__(
+        self,
+        train: str | None = None,
+        validation: str | None = None,
+        test: str | None = None,
+        train_targets: str | None = None,
+        validation_targets: str | None = None,
+        test_targets: str | None = None,
+        source_column: str = "source",
+        target_column: str = "target",
+        length: int = PAIR_LENGTH,
+        source_length: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        require(source_column != target_column, f"source_column and target_column are both '{source_column}'.")
+        self.layout = Layout.for_pairs(length, source_length)
+        self.names = {
+            "train": (train, train_targets),
+            "validation": (validation, validation_targets),
+            "test": (test, test_targets),
+        }
+        for split, (name, targets) in self.names.items():
+            require(name or not targets, f"--data.{split}_targets needs the sources too, as --data.{split}.")
+        self.columns = [source_column, target_column]
+
+    def source(self, split: str) -> Source | None:
+        name, targets = self.names[split]
+        return open_source(name, split, self.columns, targets) if name else None
+
+
+class GrammarDataModule(RowDataModule):
+    """The quickstart's stories, which need no download.
+
+    Args:
+        stories: How many different stories to write.
+        length: Positions in a row. A story needs 25.
+    """
+
+    def __init__(self, stories: int = 4000, length: int = 28, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        require_within(2, 1_000_000, stories=stories)
+        require_at_least(25, length=length)
+        self.layout = Layout(length)
+        self.stories = stories
+
+    def source(self, split: str) -> Source | None:
+        return Stories(self.stories) if split == "train" else None

@@ -1,0 +1,65 @@
+"""Reading prepared rows through a memory map."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from elf_lightning.data.layout import Ids, Layout
+from elf_lightning.flow.batch import Batch
+from elf_lightning.tokenizer import EOS, PAD, UNK
+
+
+class Rows:
+    """One side of a prepared folder: the rows before the held-out examples, or with `held_out` those from there on."""
+
+    def __init__(self, folder: Path, layout: Layout, held_out: bool) -> None:
+        self.folder, self.layout = folder, layout
+        self.summary = json.loads((folder / "summary.json").read_text())
+        self._tokens = np.memmap(folder / "tokens.bin", self.summary["dtype"], "r")
+        self._ends = np.memmap(folder / "ends.bin", np.int64, "r")
+        boundary = self.summary["held_out_from"]
+        self._low, self._high = (boundary, len(self._tokens)) if held_out else (0, boundary)
+        # A text row that straddles the boundary serves both sides, each with its own part.
+        self._first = int(self._ends.searchsorted(self._low, "right")) // 2 if self._low else 0
+        last = int(self._ends.searchsorted(self._high, "left")) // 2
+        self._count = last + 1 - self._first if self._high > self._low else 0
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        """The ids of a row's source and target."""
+        row = self._first + index
+        start = self._ends[2 * row - 1] if row else 0
+        start, middle, end = (min(max(at, self._low), self._high) for at in (start, *self._ends[2 * row : 2 * row + 2]))
+        source, target = self._tokens[start:middle], self._tokens[middle:end]
+        return source, target if self.layout.has_source else np.append(target, EOS)
+
+    @property
+    def digest(self) -> str:
+        """Of the rows themselves, so a file that was only moved or saved anew keeps it."""
+        return self.summary["digest"]
+
+    @property
+    def tokens(self) -> int:
+        return self._high - self._low + (0 if self.layout.has_source else len(self))
+
+    def batch(self, index: Ids, slot: Ids | None = None) -> Batch:
+        return self.layout.batch([self[i] for i in index], index, index if slot is None else slot)
+
+    def texts(self) -> list[list[str]]:
+        """The raw [source, reference] of each held-out pair."""
+        return json.loads((self.folder / "texts.json").read_text())
+
+    def token_ids(self, with_sources: bool) -> np.ndarray:
+        """The sorted ids that occur, and the special ones."""
+        counts = np.load(self.folder / "counts.npy")
+        return np.union1d(np.flatnonzero(counts[0 if with_sources else 1 :].sum(0)), [PAD, EOS, UNK])
+
+    def describe(self) -> str:
+        summary = self.summary
+        parts = [f"{len(self):,} rows", f"{self.tokens:,} tokens"]
+        if self.layout.has_source:
+            parts += [f"{summary['sources_cut']:.1%} of sources cut", f"{summary['targets_cut']:.1%} of targets cut"]
+        return ", ".join([*parts, f"{summary['unknown']:.2%} <unk>"])
