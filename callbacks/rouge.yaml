@@ -1,0 +1,3 @@
+# The same, ranked by ROUGE-L.
+extends: callbacks/bleu
+evaluation: {quality: rougeL}

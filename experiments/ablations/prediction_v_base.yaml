@@ -1,0 +1,5 @@
+# v-prediction over T5-base.
+extends: ablations/prediction_x_base
+model:
+  network:
+    prediction: {class_path: VelocityPrediction}

@@ -1,0 +1,5 @@
+# v-prediction over T5-large.
+extends: ablations/prediction_x_large
+model:
+  network:
+    prediction: {class_path: VelocityPrediction}

@@ -1,0 +1,6 @@
+# The sampler's axes. They need no training: elf validate --config ablations/sampler --weights WEIGHTS
+extends: owt/elf_b
+evaluation:
+  sweep:
+    - {steps: [8, 16, 32, 64], gamma: [0.0], time_grid: [logit_normal, uniform]}
+    - {steps: [8, 16, 32, 64], gamma: [0.5, 1.0, 1.5, 2.0]}

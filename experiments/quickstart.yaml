@@ -1,0 +1,11 @@
+# Stories from a small grammar, so a parser can say which samples are right. Also works as an overlay on an ablation.
+extends: tiny
+data: {class_path: GrammarDataModule, batch_size: 60, loss_rows: 200}
+trainer: {max_steps: 640, val_check_interval: 80}
+evaluation:
+  quality: valid
+  judge: openai-community/gpt2
+  every_n_steps: 320
+  num_samples: 256
+  sweep: {guidance: [1.0, 2.0, 3.0]}
+distill: {gamma: 1.5, guidance: 2.5, num_samples: 512, use_judge: false}

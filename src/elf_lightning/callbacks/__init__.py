@@ -1,0 +1,1 @@
+"""The EMA, checkpoints, safe stopping, throughput, progress and periodic generation."""

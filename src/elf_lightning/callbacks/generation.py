@@ -1,0 +1,202 @@
+"""Sampling from the EMA while training, validating and testing."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.utilities import rank_zero_warn
+from tqdm import tqdm
+
+from elf_lightning.callbacks.checkpoints import stop
+from elf_lightning.callbacks.ema import EMA
+from elf_lightning.callbacks.reporting import publish
+from elf_lightning.callbacks.stopping import SignalFlag, highest
+from elf_lightning.data.modules import RowDataModule
+from elf_lightning.data.order import share
+from elf_lightning.data.sources import HubSource
+from elf_lightning.errors import ElfError, require, require_at_least
+from elf_lightning.evaluation import published, sweep
+from elf_lightning.evaluation.evaluator import Evaluator, Record, together
+from elf_lightning.evaluation.judge import GPT2_LARGE, Judge
+from elf_lightning.evaluation.report import Point, Protocol, Report
+from elf_lightning.evaluation.scores import Figures, Quality
+from elf_lightning.evaluation.sweep import Sweep
+from elf_lightning.flow import Sampler
+from elf_lightning.pipeline import Pipeline
+from elf_lightning.training.acceleration import accelerate
+from elf_lightning.weights.model import Description
+
+_TEST_SAMPLES = 1000
+
+
+class Generation(Callback):
+    """Samples and scores the model: periodically, at the end of training, and in `elf validate` and `elf test`.
+
+    Args:
+        every_n_steps: Steps between evaluations while training. Unset, only the last step is evaluated.
+        num_samples: Samples for each sampler and seed. For pairs, the first rows of the validation data. 0 turns
+            sampling off while training.
+        sweep: Values for any of the sampler's settings, such as {guidance: [1, 2, 3]}, or a list of such grids.
+            Every combination is a point, beside the model's own sampler.
+        test_samples: `num_samples` for `elf test`. Unset, it is 1,000 for text and every row for pairs.
+        test_sweep: `sweep` for `elf test`.
+        seeds: Seeds of the samples. Several give standard errors.
+        judge: The causal language model behind Gen. PPL and entropy, as a hub name or a folder. Unset, there is none.
+        quality: The figure that ranks the points.
+        batch_size: Samples at a time on a device. It changes the memory needed, not the samples.
+        paper_system: The system in the paper's results that `elf test` compares this model with.
+    """
+
+    sampler: Sampler
+    run_name: str
+    ema: EMA
+    signals: SignalFlag
+    describe: Callable[[], Description]
+
+    def __init__(
+        self,
+        every_n_steps: int | None = 10000,
+        num_samples: int = 1000,
+        sweep: Sweep | None = None,
+        test_samples: int | None = None,
+        test_sweep: Sweep | None = None,
+        seeds: list[int] = [0],  # noqa: B006 (never changed, and `--help` shows it)
+        judge: str | None = GPT2_LARGE,
+        quality: Quality = "gen_ppl",
+        batch_size: int | None = None,
+        paper_system: str | None = None,
+    ) -> None:
+        require_at_least(1, every_n_steps=every_n_steps, test_samples=test_samples, batch_size=batch_size)
+        require(seeds and len(set(seeds)) == len(seeds), "evaluation.seeds must hold one or more different seeds.")
+        require_at_least(0, num_samples=num_samples, seeds=min(seeds))
+        require(judge or quality != "gen_ppl" or not num_samples, "Gen. PPL needs a judge. Set evaluation.judge.")
+        self.every_n_steps, self.seeds, self.batch_size = every_n_steps, seeds, batch_size
+        self.counts = {"validation": num_samples, "test": test_samples}
+        self.sweeps = {"validation": sweep or {}, "test": test_sweep or {}}
+        self.judge_name, self.quality, self.paper_system = judge, quality, paper_system
+        self.report: Report | None = None
+        self.shown: list[Record] = []
+        self._real: dict[str, Figures] = {}
+
+    @cached_property
+    def judge(self) -> Judge | None:
+        return Judge(self.judge_name) if self.judge_name else None
+
+    def check(self, data: RowDataModule, split: str) -> None:
+        """Fail now on whatever would fail at the first evaluation."""
+        for sampler in sweep.samplers(self.sampler, self.sweeps[split]):
+            require(
+                data.layout.has_source or sampler.source_guidance == 1, "source_guidance needs a source, and text has none."
+            )
+        if self.counts[split] == 0:
+            return
+        if data.layout.has_source:
+            require(len(data.rows(split)), f"There are no {split} pairs. Name some with --data.{split}.")
+            require(all(map(all, data.rows(split).texts())), f"The {split} set lacks the raw `input` and `target` texts.")
+        else:
+            require(self.quality in ("gen_ppl", "valid"), f"evaluation.quality {self.quality} needs pairs.")
+        _ = self.judge
+
+    def would_repeat(self, report: Report, data: RowDataModule) -> bool:
+        """Whether a validation of the same weights would only make this report again."""
+        samplers = sweep.samplers(self.sampler, self.sweeps["validation"])
+        same_points = [point.sampler for point in report.points] == samplers and report.seeds == self.seeds
+        return same_points and report.protocol == self._protocol(data, "validation")
+
+    def is_due(self, trainer: Trainer) -> bool:
+        step, every = trainer.global_step, self.every_n_steps
+        return self.counts["validation"] != 0 and (step == trainer.max_steps or bool(every and step % every == 0))
+
+    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
+        if not self.is_due(trainer):
+            return
+        self.ema.install(module)
+        try:
+            self.evaluate(trainer, module, "validation")
+        except ElfError as error:
+            if received := highest(trainer, self.signals.received)[0]:
+                stop(trainer, received)  # this step was saved before the evaluation began
+            message = f"The evaluation at step {trainer.global_step} failed: {error}"
+            require(trainer.global_step < trainer.max_steps, f"{message}\nTraining is complete and saved.")
+            rank_zero_warn(f"{message}\nTraining goes on.")
+
+    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
+        if trainer.state.fn != "fit":
+            require(self.counts["validation"], "evaluation.num_samples is 0, so there is nothing to score.")
+            self.evaluate(trainer, module, "validation")
+
+    def on_test_end(self, trainer: Trainer, module: Any) -> None:
+        self.evaluate(trainer, module, "test")
+
+    @torch.no_grad()
+    def evaluate(self, trainer: Trainer, module: Any, split: str) -> None:
+        data, description = module.data, self.describe()
+        count, pairs, real_texts = self._examples(data, split)
+        layout, samplers = data.layout, sweep.samplers(self.sampler, self.sweeps[split])
+        protocol = self._protocol(data, split)
+        folder = _new_folder(trainer, split, description.step)
+        network = module.evaluated
+        accelerate(network, module.bf16, module.compiles)
+        total = len(share(count, trainer.global_rank, trainer.world_size)) * len(samplers) * len(self.seeds)
+        with tqdm(None, "Sampling", total, leave=False, unit=" samples", delay=2, disable=None if trainer.is_global_zero else True) as bar:
+            evaluator = Evaluator(
+                Pipeline(network, module.embedder, data.tokenizer, layout, self.sampler),
+                *(count, pairs, self.judge, self.quality, self.batch_size, trainer.global_rank, trainer.world_size),
+                progress=bar,
+                check=lambda: require(not self.signals.received, "The run was asked to stop."),
+            )
+            if split not in self._real:
+                self._real[split] = evaluator.real(real_texts) if real_texts else {}
+            real = self._real[split] or ({"entropy": published.OWT_ENTROPY} if published.paper_task(protocol) else {})
+            points, shown, extras = [], {}, {}
+            for sampler in samplers:
+                label = sweep.label(sampler, sweep.varied(samplers) or ["steps"])
+                files = [folder / f"{label}{f',seed={seed}' * (len(self.seeds) > 1)}.jsonl" for seed in self.seeds]
+                runs = [evaluator.run(sampler, seed, file) for seed, file in zip(self.seeds, files, strict=True)]
+                points.append(Point.over_seeds(sampler, [figures for figures, _ in runs], real))
+                shown[label] = runs[0][1][:8]
+                extras = {name: value for name, value in runs[0][0].items() if isinstance(value, str)}
+        report = Report(self.run_name, description.step, protocol, points, self._real[split], self.seeds, description.cost)
+        if trainer.state.fn != "fit":
+            extras |= module.held_out_losses | {"sampler": asdict(self.sampler), "settings": description.settings}
+            extras["paper"] = published.paper_figures(protocol, self.paper_system, self.sampler) or None
+        together(lambda: publish(trainer, report, split, folder, shown, extras) if trainer.is_global_zero else None)
+        self.report, self.shown = report, next(iter(shown.values()))
+
+    def _protocol(self, data: RowDataModule, split: str) -> Protocol:
+        layout, count, name = data.layout, self._examples(data, split)[0], _data_name(data, split)
+        return Protocol(layout.task, layout.length, layout.source_length, self.judge_name, self.quality, count, name)
+
+    def _examples(self, data: RowDataModule, split: str) -> tuple[int, list[list[str]] | None, list[str]]:
+        """The number of samples, the pairs to make them for, and real text to hold them against."""
+        if data.layout.has_source:
+            pairs = data.rows(split).texts()[: self.counts[split]]
+            return len(pairs), pairs, [reference for _, reference in pairs]
+        count = self.counts[split] or _TEST_SAMPLES
+        if not data.is_at_hand(split):
+            return count, None, []
+        # Real rows pass through the tokenizer as samples do, so both have the same length and lack the same characters.
+        rows = data.rows(split)
+        spread = sorted({i * len(rows) // count for i in range(count)}) if len(rows) else []
+        return count, None, data.tokenizer.decode(rows[i][1].tolist() for i in spread)
+
+
+def _data_name(data: RowDataModule, split: str) -> str | None:
+    source = data.origin(split)[1]
+    if isinstance(source, HubSource):
+        return source.protocol_name
+    return None if source is None else data.rows(split).digest
+
+
+def _new_folder(trainer: Trainer, split: str, step: int) -> Path:
+    """Every evaluation keeps its samples: a second one of the same step gets a folder beside the first."""
+    name = f"step-{step:08d}" if trainer.state.fn == "fit" else f"{split}-step-{step:08d}"
+    folder, number = Path(trainer.default_root_dir, "samples", name), 1
+    while folder.exists():
+        number += 1
+        folder = folder.with_name(f"{name}-{number}")
+    return trainer.strategy.broadcast(folder)

@@ -1,0 +1,42 @@
+"""`elf fit`: train, continue or fine-tune."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from lightning.pytorch.utilities import rank_zero_only
+
+from elf_lightning.callbacks.reporting import summary
+from elf_lightning.commands.inheriting import resolve, run_folder
+from elf_lightning.commands.parsing import Inputs
+from elf_lightning.commands.stage import Stage
+from elf_lightning.settings import flatten, merge
+from elf_lightning.weights.loader import load_weights
+
+
+def main(command: str, arguments: Sequence[str]) -> None:
+    inputs = Inputs.parse(command, arguments)
+    cli, settings, weights = resolve(command, inputs)
+    folder = run_folder(settings, inputs, inputs.ckpt_path, "-tuned" if inputs.weights else "")
+    start, asked = (None, weights) if inputs.ckpt_path else (weights, None)
+    stage = Stage(cli, settings, folder, inputs.configs)
+    if settings["first_stage"] and weights is None:
+        first = merge(settings, {"first_stage": None, "evaluation": {"num_samples": 0}}, flatten(settings["first_stage"]))
+        if 0 < settings["trainer"]["max_steps"] < first["trainer"]["max_steps"]:
+            first["trainer"]["max_steps"] = settings["trainer"]["max_steps"]
+        Stage(cli, first, folder / "first_stage", inputs.configs).fit()
+        start = load_weights(folder / "first_stage", inputs.configs)
+    stage.fit(start, asked)
+    if report := stage.generation.report:
+        say("\n" + summary(report, stage.generation.shown, {}))
+    say(f"\nTo generate:  elf generate --weights {shlex.quote(str(folder / 'checkpoints' / 'last.ckpt'))}")
+    point_to_tensorboard(folder)
+
+
+@rank_zero_only
+def say(text: str) -> None:
+    print(text, flush=True)
+
+
+def point_to_tensorboard(folder: Path) -> None:
+    say(f"To see it all: tensorboard --logdir {shlex.quote(str(folder))}")

@@ -1,0 +1,87 @@
+"""Deciding whether a folder's checkpoints are this run's, and what a resume may change."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from lightning.pytorch.utilities import rank_zero_info
+
+from elf_lightning.errors import require
+from elf_lightning.settings import Settings, differences
+from elf_lightning.weights import checkpoints
+from elf_lightning.weights.loader import load_weights, locate
+from elf_lightning.weights.model import Weights
+
+# What the saved weights, moments and place in the data depend on. The data itself is compared by its digest.
+_FIXED = (
+    *("seed", "model.network.", "model.embedder.", "model.vocabulary", "model.objective.class_path"),
+    *("model.optimizer.class_path", "model.optimizer.adam_for_unembedding"),
+    *("data.class_path", "data.batch_size", "data.length", "data.source_length"),
+)
+# What leaves it the same run. Any other change might as well be a new experiment, so it takes a --ckpt_path.
+_FREE = (
+    *("trainer.", "checkpoints.", "evaluation.", "sampler.", "data.", "distill.", "first_stage"),
+    *("model.micro_batch_size", "model.compile", "model.activation_checkpointing"),
+)
+_NEW_RUN = "For a new run, name another folder with --trainer.default_root_dir."
+
+
+@dataclass(frozen=True)
+class Resume:
+    """The checkpoint to continue from. `asked` is whether the user named it."""
+
+    path: Path
+    weights: Weights
+    asked: bool
+
+    def check_settings(self, settings: Settings, student: Settings | None) -> None:
+        """Refuse a change that cannot be applied, and announce the others."""
+        description = self.weights.description
+        before, after = description.student or {}, student or {}
+        require(
+            before.get("teacher") == after.get("teacher"),
+            f"{self.path} was distilled from another teacher, or only one of the two runs has one. {_NEW_RUN}",
+        )
+        require(before == after, f"{self.path} was distilled with {before}, not {after}. {_NEW_RUN}")
+        changed = differences(description.settings, settings)
+        fixed = [change for key, change in changed.items() if key.startswith(_FIXED)]
+        require(not fixed, f"The run in {self.path} cannot continue with {'; '.join(fixed)}. {_NEW_RUN}")
+        doubtful = [change for key, change in changed.items() if not key.startswith(_FREE)]
+        require(
+            self.asked or not doubtful,
+            f"{self.path} belongs to a run with other settings ({'; '.join(doubtful)}). {_NEW_RUN}"
+            + ("" if student else f" To continue it with these, add --ckpt_path {self.path}."),
+        )
+        if changed:
+            rank_zero_info(f"Applying changed settings: {'; '.join(changed.values())}")
+
+    def check_data(self, digest: str) -> None:
+        require(
+            digest == self.weights.description.data_digest,
+            f"The training data has changed since {self.path} was saved, so that run cannot continue. {_NEW_RUN} "
+            f"Add --weights {self.path} to start it from these weights.",
+        )
+
+
+def find_resume(folder: Path, configs: list[str], start: Weights | None, asked: Weights | None) -> Resume | None:
+    """What a run in `folder` continues from, given `--weights` as `start` or `--ckpt_path` as `asked`."""
+    saved = folder / "checkpoints"
+    latest = checkpoints.latest(saved)
+    if asked:
+        path = locate(asked.name)
+        require(path.is_file() and asked.self_described, f"{asked.name} holds no run to continue. Use --weights.")
+        if latest is None:
+            return Resume(path, asked, asked=True)
+        if path.parent.resolve() == saved.resolve():
+            newer = None if path.name == checkpoints.LAST else checkpoints.newest_whole(saved, asked.description.step)
+            require(newer is None, f"Continuing from {path} here would overwrite {newer}. {_NEW_RUN}")
+            return Resume(path, asked, asked=True)
+    if latest is None:
+        return None
+    own = load_weights(latest, configs)
+    origin = asked or start
+    # A student's teacher is checked with its settings, which gives the better message.
+    require(
+        own.description.origin == (origin and origin.fingerprint) or own.description.student,
+        f"{saved} holds the checkpoints of a run that started from other weights. {_NEW_RUN}",
+    )
+    return Resume(latest, own, asked=False)

@@ -1,0 +1,1 @@
+"""The judge, BLEU and ROUGE, frontiers and their plots."""

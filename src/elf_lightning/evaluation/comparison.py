@@ -1,0 +1,57 @@
+"""Comparing runs: only like with like, and Gen. PPL only at the same entropy."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+from elf_lightning.errors import require
+from elf_lightning.evaluation.report import Point, Report
+
+
+def require_comparable(reports: Sequence[Report]) -> None:
+    first = reports[0]
+    # Text is scored without its data. Pairs are scored against theirs.
+    shared = ["task", "judge", "length", "source_length", "quality"]
+    shared += ["data", "samples"] if first.protocol.task == "pairs" else []
+    for report in reports[1:]:
+        for name in shared:
+            own, other = getattr(first.protocol, name), getattr(report.protocol, name)
+            require(
+                own == other,
+                f"{first.name} and {report.name} cannot be compared: their {name} differs ({own} and {other}).",
+            )
+
+
+def frontier_curves(reports: Sequence[Report]) -> dict[str, list[Point]]:
+    """Every run's curves over the guidance scale, by name."""
+    return {
+        f"{report.name} {label}".strip(): points
+        for report in reports
+        for label, points in report.curves("guidance").items()
+    }
+
+
+def _sound(points: Sequence[Point]) -> list[Point]:
+    return [point for point in points if not point.collapsed and "gen_ppl" in point.figures]
+
+
+def gen_ppl_at(points: Sequence[Point], entropy: float) -> float | None:
+    """Interpolate log Gen. PPL between neighbouring points of a curve. None outside the entropies it reached."""
+    found = [point.figures["gen_ppl"] for point in _sound(points) if point.figures["entropy"] == entropy]
+    for pair in pairwise(points):
+        if len(_sound(pair)) == 2:
+            (x0, y0), (x1, y1) = sorted((p.figures["entropy"], math.log(p.figures["gen_ppl"])) for p in pair)
+            if x0 < entropy < x1:
+                found.append(math.exp(y0 + (y1 - y0) * (entropy - x0) / (x1 - x0)))
+    return min(found, default=None)
+
+
+def matched_entropies(curves: dict[str, list[Point]]) -> list[float]:
+    """Three entropies in the range that all curves reach. Where they share none, five over all of them."""
+    reached = [own for points in curves.values() if len(own := [p.figures["entropy"] for p in _sound(points)]) > 1]
+    if not reached:
+        return []
+    low, high, count = max(map(min, reached)), min(map(max, reached)), 3
+    if low >= high:
+        low, high, count = min(map(min, reached)), max(map(max, reached)), 5
+    return sorted({round(low + (high - low) * (i + 0.5) / count, 3) for i in range(count)})

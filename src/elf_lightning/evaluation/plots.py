@@ -1,0 +1,133 @@
+"""Frontiers, and quality against steps and seconds, for one run or several."""
+
+from collections.abc import Callable, Sequence
+from itertools import cycle, product
+from pathlib import Path
+
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
+
+from elf_lightning.atomic import replacing
+from elf_lightning.evaluation.published import published
+from elf_lightning.evaluation.report import Point, Report
+from elf_lightning.evaluation.scores import LABELS
+
+_AXES = {"guidance": "Guidance ω", "source_guidance": "Source guidance w", "gamma": "Noise γ", "steps": "Sampling steps"}
+_PLAIN = FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 1000 else f"{value:g}")
+
+
+def draw(reports: Sequence[Report]) -> dict[str, Figure]:
+    """The plots that these reports have points for, by name."""
+    varied = {name for report in reports for name in report.varied}
+    along = next((name for name in _AXES if name in varied), "guidance")
+    protocol, figures = reports[0].protocol, {}
+    if protocol.judge:
+        figures["frontier"] = _frontier(reports, along)
+    if protocol.quality != "gen_ppl":
+        figures["quality" if protocol.judge else "frontier"] = _against(reports, along, along)
+    if len({point.sampler.steps for report in reports for point in report.points}) > 1 or len(reports) > 1:
+        figures["steps"] = _against(reports, "steps", "steps")
+        figures["seconds"] = _against(reports, "steps", "seconds_per_sample")
+    return figures
+
+
+def save(figures: dict[str, Figure], folder: Path) -> None:
+    for name, figure in figures.items():
+        with replacing(folder / f"{name}.png") as file:
+            figure.savefig(file, format="png")
+
+
+def _frontier(reports: Sequence[Report], along: str) -> Figure:
+    figure = Figure(figsize=(8.5, 5), dpi=110, layout="constrained")
+    axes, protocol = figure.subplots(), reports[0].protocol
+    _curves(axes, reports, along, "entropy", "gen_ppl")
+    if sum(len(report.points) for report in reports) <= 12:
+        for point in (p for report in reports for p in report.points if "gen_ppl" in p.figures):
+            text = f"{'ω' if along == 'guidance' else along} {getattr(point.sampler, along):g}"
+            spot = (point.figures["entropy"], point.figures["gen_ppl"])
+            axes.annotate(text, spot, xytext=(5, 5), textcoords="offset points", fontsize=8)
+    if real := next((report.real for report in reports if "gen_ppl" in report.real), None):
+        axes.plot(real["entropy"], real["gen_ppl"], "*", color="black", markersize=14, label="held-out real text")
+    _published(axes, reports, "entropy", "gen_ppl")
+    axes.set_xlabel("Entropy in nats (higher is more varied)")
+    axes.set_ylabel(f"Gen. PPL under {Path(protocol.judge or '').name} (lower is better)", parse_math=False)
+    _scale(axes, "entropy", "gen_ppl")
+    return _finish(figure, axes, reports)
+
+
+def _against(reports: Sequence[Report], along: str, x: str) -> Figure:
+    """Two panels, so that quality is never seen without its entropy."""
+    figure = Figure(figsize=(11, 4.4), dpi=110, layout="constrained")
+    panels = figure.subplots(1, 2)
+    for axes, y in zip(panels, (reports[0].protocol.quality, reports[0].entropy), strict=True):
+        _curves(axes, reports, along, x, y)
+        if y in reports[0].real:
+            axes.axhline(reports[0].real[y], color="black", linestyle=":", label="held-out real text")
+        if x == "steps":
+            _published(axes, reports, x, y)
+        axes.set(xlabel=_AXES.get(x) or LABELS[x], ylabel=LABELS[y])
+        _scale(axes, x, y)
+    return _finish(figure, panels[1], reports)
+
+
+def _value(point: Point, name: str) -> float:
+    return point.figures[name] if name in LABELS else getattr(point.sampler, name)
+
+
+def _curves(axes: Axes, reports: Sequence[Report], along: str, x: str, y: str) -> None:
+    styles = cycle(product("osD^", map(colormaps["tab10"], range(10))))
+    collapsed = []
+    for report in reports:
+        curves = report.curves(along)
+        if len(reports) > 1 and along == "steps" and along not in report.varied:
+            curves = {"": report.points[:1]}  # a run that swept something else stands here with its own sampler
+        for label, curve in curves.items():
+            points = [point for point in curve if y in point.figures]
+            marker, colour = next(styles)
+            name = f"{report.name if len(reports) > 1 or not label else ''} {label}".strip()
+            errors: Callable[[str], list[float]] = lambda n, own=points: [p.errors.get(n, 0) for p in own]  # type: ignore[misc]  # noqa: E731
+            xs, ys = ([_value(point, name) for point in points] for name in (x, y))
+            axes.errorbar(xs, ys, errors(y), errors(x), marker=marker, markersize=5, color=colour, label=name)
+            collapsed += [(_value(point, x), _value(point, y)) for point in points if point.collapsed]
+    if collapsed:
+        axes.plot(*zip(*collapsed, strict=True), "x", color="red", markersize=12, mew=2, zorder=5, label="collapsed")
+
+
+def _published(axes: Axes, reports: Sequence[Report], x: str, y: str) -> None:
+    systems: dict[str, list[tuple[float, float]]] = {}
+    if all(published(report.protocol) for report in reports):
+        for result in published(reports[0].protocol):
+            if (at := result.steps if x == "steps" else result.figures.get(x)) and y in result.figures:
+                systems.setdefault(result.system, []).append((at, result.figures[y]))
+    for (system, spots), marker in zip(systems.items(), cycle("v^<>PhX"), strict=False):
+        label = f"{system} (published)"
+        axes.plot(*zip(*spots, strict=True), marker, color="grey", fillstyle="none", markersize=5, label=label)
+
+
+def _scale(axes: Axes, x: str, y: str) -> None:
+    axes.grid(alpha=0.25)
+    axes.margins(0.08)
+    if y == "valid":
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    for axis, name, (low, high) in (axes.xaxis, x, axes.dataLim.intervalx), (axes.yaxis, y, axes.dataLim.intervaly):
+        if name in ("gen_ppl", "steps", "seconds_per_sample") and 0 < 4 * low <= high:
+            (axes.set_xscale if axis is axes.xaxis else axes.set_yscale)("log")
+            few_decades = high < 1000 * low
+            axis.set_major_locator(LogLocator(2) if name == "steps" else LogLocator(subs=(1, 2, 5) if few_decades else (1,)))
+            axis.set_major_formatter(_PLAIN)
+            axis.set_minor_formatter(NullFormatter())
+
+
+def _finish(figure: Figure, axes: Axes, reports: Sequence[Report]) -> Figure:
+    handles, labels = axes.get_legend_handles_labels()
+    if handles:
+        for text in figure.legend(handles, labels, loc="outside right center", fontsize=8, frameon=False).get_texts():
+            text.set_parse_math(False)  # a run's name may hold a dollar sign
+    report = reports[0]
+    counts = " or ".join(f"{count:,}" for count in sorted({report.protocol.samples for report in reports}))
+    step = f"Step {report.step:,}: " if len(reports) == 1 else ""
+    seeds = ", mean and standard error over seeds" if any(len(report.seeds) > 1 for report in reports) else ""
+    figure.suptitle(f"{step}{counts} samples a point, rows of {report.protocol.length} tokens{seeds}", fontsize=10)
+    return figure

@@ -1,0 +1,1 @@
+"""The LightningModule, its optimizers, and what spreads and speeds it up."""

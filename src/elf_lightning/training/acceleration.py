@@ -1,0 +1,42 @@
+"""Compilation and activation checkpointing, applied to each block from outside. No weight changes its name."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from elf_lightning.networks import Network
+from elf_lightning.networks.layers import Block
+
+
+def blocks_of(network: Network) -> list[Block]:
+    return [module for module in network.modules() if isinstance(module, Block)]
+
+
+def accelerate(network: Network, bf16: bool, compile_blocks: bool, checkpoint_activations: bool = False) -> None:
+    network.use_bf16(bf16)
+    if network.device.type == "cuda" and bf16:
+        torch.set_float32_matmul_precision("high")  # TF32 for all that is outside the blocks, as the authors have it
+    for block in blocks_of(network):
+        forward: Any = partial(type(block).forward, block)
+        if compile_blocks:
+            forward = _for_any_rows(torch.compile(type(block).forward, fullgraph=True), block)
+        if checkpoint_activations:
+            forward = partial(checkpoint, forward, use_reentrant=False, preserve_rng_state=False)
+        block.forward = forward  # type: ignore[method-assign]
+
+
+def _for_any_rows(compiled: Callable[..., Tensor], block: Block) -> Callable[..., Tensor]:
+    """All blocks share one graph with gradient and one without, whatever number of rows a pass has."""
+
+    def forward(h: Tensor, rotation: Tensor, *condition: Tensor) -> Tensor:
+        if len(h) < 2:  # the compiler would make graphs of their own for these
+            return type(block).forward(block, h, rotation, *condition)
+        for rows in h, *condition:
+            torch._dynamo.maybe_mark_dynamic(rows, 0)
+        return compiled(block, h, rotation, *condition)
+
+    return forward

@@ -1,0 +1,37 @@
+"""Keeping the embeddings of a small corpus, where the encoder would cost more than the network that is trained."""
+
+import torch
+from torch import Tensor
+
+from elf_lightning.data.rows import Rows
+from elf_lightning.flow.batch import Batch, rows_where, to_device
+from elf_lightning.networks import Embedder, Network
+
+_CHUNK = 16
+
+
+class EmbeddingCache:
+    """Embeds like its embedder, but keeps the first training rows that fit in `gigabytes`, as fp16.
+
+    Rows are always embedded in the same chunks, so their values do not depend on when or where a run first meets them.
+    """
+
+    def __init__(self, embedder: Embedder, rows: Rows, width: int, gigabytes: float) -> None:
+        self.embedder, self.rows = embedder, rows
+        length = rows.layout.length
+        self.capacity = min(len(rows), int(gigabytes * 1e9 / (2 * length * width))) if embedder.flops(length) else 0
+        self._kept = torch.empty(self.capacity, length, width, dtype=torch.float16)
+        self._chunks: set[int] = set()
+
+    def __call__(self, network: Network, batch: Batch, drop_source: Tensor) -> Tensor:
+        is_kept = (batch.index >= 0) & (batch.index < self.capacity) & ~drop_source
+        if not is_kept.any():
+            return self.embedder(network, batch, drop_source)
+        for chunk in set((batch.index[is_kept] // _CHUNK).tolist()) - self._chunks:
+            index = range(chunk * _CHUNK, min((chunk + 1) * _CHUNK, self.capacity))
+            self._kept[index.start : index.stop] = self.embedder(network, self.rows.batch(index))
+            self._chunks.add(chunk)
+        x = to_device(self._kept[torch.where(is_kept, batch.index, 0)], network.device).float()
+        if len(fresh := rows_where(~is_kept)):
+            x[to_device(fresh, x.device)] = self.embedder(network, batch[fresh], drop_source[fresh])
+        return x

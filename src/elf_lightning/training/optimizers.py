@@ -1,0 +1,173 @@
+"""The paper's Muon with Adam for the rest, and AdamW. Both work on whole and on sharded weights."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, distributed
+
+from elf_lightning.errors import require_at_least, require_positive, require_within
+from elf_lightning.training.newton_schulz import orthogonalise
+from elf_lightning.training.shards import local, split_like, whole
+
+NamedParameters = Iterable[tuple[str, Tensor]]
+
+
+class GuardedOptimizer(torch.optim.Optimizer):
+    """An optimizer of one group, whose step can be voided without the host having to wait for the verdict.
+
+    Where `healthy` is a false tensor and the gradients are zero, a step changes neither weights nor moments.
+    """
+
+    healthy: Tensor | None = None
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        with torch.enable_grad():
+            result = closure() if closure else None
+        (group,) = self.param_groups
+        named = {n: p for n, p in zip(group["param_names"], group["params"], strict=True) if p.grad is not None}
+        group["step"] = group.get("step", 0) + 1
+        self._taken = torch.ones((), device=group["params"][0].device) if self.healthy is None else self.healthy.float()
+        self.update(named, group)
+        return result
+
+    def update(self, named: dict[str, Tensor], group: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def moments(self, name: str, parameters: list[Tensor], beta: float, squared: bool = False) -> list[Tensor]:
+        """m ← β·m + (1 − β)·g, or with g², on this rank's shards."""
+        for parameter in parameters:
+            if name not in self.state[parameter]:
+                self.state[parameter][name] = torch.zeros_like(parameter)
+        moments, gradients = [local(self.state[p][name]) for p in parameters], _gradients(parameters)
+        torch._foreach_mul_(moments, 1 - (1 - beta) * self._taken)
+        if squared:
+            torch._foreach_addcmul_(moments, gradients, gradients, 1 - beta)
+        else:
+            torch._foreach_add_(moments, gradients, alpha=1 - beta)
+        return moments
+
+    def adam(self, parameters: list[Tensor], directions: list[Tensor], beta: float, n: int, lr: float) -> None:
+        """Step along `directions`, divided by the root of the second moment."""
+        roots = torch._foreach_div(self.moments("variance", parameters, beta, squared=True), 1 - beta**n)
+        torch._foreach_sqrt_(roots)
+        torch._foreach_add_(roots, 1e-8)
+        torch._foreach_mul_(directions, self._taken)
+        torch._foreach_addcdiv_([local(p) for p in parameters], directions, roots, -lr)
+
+
+def _gradients(parameters: list[Tensor]) -> list[Tensor]:
+    return [local(p.grad) for p in parameters if p.grad is not None]
+
+
+class Muon(GuardedOptimizer):
+    """Muon for every matrix and Adam for all else, both with bias-corrected Nesterov momentum.
+
+    Args:
+        lr: Peak learning rate.
+        adam_lr: Peak rate of the weights that Adam trains. Unset, it is `lr`.
+        adam_for_unembedding: Train the unembedding with Adam, which suits short runs. The paper uses Muon.
+    """
+
+    def __init__(
+        self,
+        params: NamedParameters,
+        lr: float = 0.002,
+        adam_lr: float | None = None,
+        adam_for_unembedding: bool = False,
+    ) -> None:
+        require_positive(lr=lr, adam_lr=adam_lr)
+        super().__init__(params, {"lr": lr, "adam_ratio": (adam_lr or lr) / lr})
+        self.adam_for_unembedding = adam_for_unembedding
+
+    def update(self, named: dict[str, Tensor], group: dict[str, Any]) -> None:
+        n, lr = group["step"], group["lr"]
+        matrices: dict[torch.Size, list[Tensor]] = defaultdict(list)
+        others = []
+        for name, parameter in named.items():
+            if parameter.dim() == 2 and not (self.adam_for_unembedding and name.endswith("unembedding.weight")):
+                matrices[parameter.shape].append(parameter)
+            else:
+                others.append(parameter)
+        if others:
+            self.adam(others, self._nesterov(others, 0.9, n), 0.999, n, lr * group["adam_ratio"])
+
+        ranks = distributed.get_world_size() if distributed.is_initialized() else 1
+        for (fan_out, fan_in), alike in matrices.items():
+            size = ranks * (1 if alike[0].is_cpu else max(1, 16 // ranks))  # bounds the whole matrices held at once
+            for start in range(0, len(alike), size):
+                parameters = alike[start : start + size]
+                steps = _orthogonal_steps(parameters, self._nesterov(parameters, 0.95, n), ranks)
+                scale = self._taken * (-lr * max(1, fan_out / fan_in) ** 0.5)
+                for parameter, step in zip(parameters, steps, strict=True):
+                    local(parameter).addcmul_(local(split_like(step, parameter)), scale)
+
+    def _nesterov(self, parameters: list[Tensor], beta: float, n: int) -> list[Tensor]:
+        """u = β·m / (1 − β^(n+1)) + (1 − β)·g / (1 − β^n)."""
+        directions = torch._foreach_mul(self.moments("momentum", parameters, beta), beta / (1 - beta ** (n + 1)))
+        torch._foreach_add_(directions, _gradients(parameters), alpha=(1 - beta) / (1 - beta**n))
+        return list(directions)
+
+
+def _orthogonal_steps(parameters: list[Tensor], directions: list[Tensor], ranks: int) -> Tensor:
+    """Orthogonalise whole matrices of one shape, each on one rank, and give all ranks all of them."""
+    if ranks == 1:
+        return orthogonalise(torch.stack(directions))
+    matrices = []
+    for parameter, direction in zip(parameters, directions, strict=True):
+        sharded = torch.empty_like(parameter)
+        local(sharded).copy_(direction)
+        matrices.append(whole(sharded))
+    each = -(-len(matrices) // ranks)
+    own = torch.stack(matrices)[distributed.get_rank() * each :][:each]
+    padded = own.new_zeros(each, *own.shape[1:])
+    padded[: len(own)] = orthogonalise(own)
+    gathered = own.new_empty(ranks, *padded.shape)
+    distributed.all_gather(list(gathered), padded)
+    return gathered.flatten(0, 1)[: len(matrices)]
+
+
+class AdamW(GuardedOptimizer):
+    """AdamW for all weights, at the settings of the paper's ablation.
+
+    Args:
+        lr: Peak learning rate.
+        beta1: Decay of the first moment.
+        beta2: Decay of the second moment.
+        weight_decay: Decoupled weight decay.
+    """
+
+    def __init__(
+        self, params: NamedParameters, lr: float = 1e-4, beta1: float = 0.9, beta2: float = 0.95, weight_decay: float = 0
+    ) -> None:
+        require_positive(lr=lr)
+        require_within(0, 0.99999, beta1=beta1, beta2=beta2)
+        require_at_least(0, weight_decay=weight_decay)
+        super().__init__(params, {"lr": lr, "betas": (beta1, beta2), "weight_decay": weight_decay})
+
+    def update(self, named: dict[str, Tensor], group: dict[str, Any]) -> None:
+        parameters, n, (beta1, beta2) = list(named.values()), group["step"], group["betas"]
+        if group["weight_decay"]:
+            torch._foreach_mul_([local(p) for p in parameters], 1 - group["lr"] * group["weight_decay"] * self._taken)
+        directions = torch._foreach_div(self.moments("momentum", parameters, beta1), 1 - beta1**n)
+        self.adam(parameters, list(directions), beta2, n, group["lr"])
+
+
+@torch.no_grad()
+def normalise_gradients(parameters: Iterable[Tensor], factor: Tensor, loss: Tensor, max_norm: float) -> Tensor:
+    """Multiply the gradients by `factor`, clip their global norm, and return the norm before clipping.
+
+    If the loss or a gradient is not finite, all gradients become zero and the norm is not finite.
+    """
+    parameters = list(parameters)
+    gradients = _gradients(parameters)
+    squares = torch.stack(torch._foreach_norm(gradients)).square().sum()
+    if local(parameters[0]) is not parameters[0]:
+        distributed.all_reduce(squares)
+    norm = torch.where(loss.isfinite(), squares.sqrt() * factor, torch.nan)
+    for gradient in gradients:
+        gradient.nan_to_num_(0, 0, 0)
+    torch._foreach_mul_(gradients, (factor * (max_norm / (norm + 1e-6)).clamp(max=1)).nan_to_num(0))
+    return norm

@@ -1,0 +1,1 @@
+"""Reading and exporting weights, ours and the authors'."""

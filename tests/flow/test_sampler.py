@@ -1,0 +1,64 @@
+import pytest
+import torch
+
+from elf_lightning import ElfError, Sampler
+from elf_lightning.flow.draws import Stream, stream
+from elf_lightning.flow.sampler import Field, step
+from tests.recorded import error, recorded, reference_pipeline
+
+CASES = {"text_ode": (0, 3, 1), "text_sde": (1.5, 3, 1), "pairs_ode": (0, 1, 2), "pairs_sde": (1.5, 2, 2)}
+
+
+@pytest.mark.parametrize("case", CASES)
+@torch.no_grad()
+def test_checkpoint_7_through_the_public_loader_gives_the_authors_samples(case):
+    values, network, (gamma, omega, w) = recorded("sampling"), reference_pipeline().network, CASES[case]
+    guidance = torch.full((3,), float(omega))
+    field = Field(network, values["source"], values["is_source"] & case.startswith("pairs"), guidance, w)
+    fresh = iter(values["step_noise"])
+    *_, (z, _) = Sampler(6, gamma).integrate(field, values["times"].repeat(3, 1), values["initial_noise"], fresh.__next__)
+    assert error(z, values[f"{case}/z"]) < 1e-4
+    assert torch.equal(network.decode(z, guidance), values[f"{case}/tokens"])
+
+
+class Constant:
+    def __init__(self):
+        self.calls = []
+
+    def denoise(self, z, c, t, guidance):
+        self.calls.append((z, t))
+        return torch.full_like(z, 3.0)
+
+
+def test_the_two_rules_follow_their_formulas():
+    network, one = Constant(), torch.ones(1, 1, 1)
+    field = Field(network, one, torch.zeros(1, 1, dtype=torch.bool), torch.ones(1))
+    arguments = (field, one, one, torch.tensor([0.5]), torch.tensor([0.75]), 2.0, -one)
+    # α = 0.5, so z_back = 0.5 − 1 at t_back = 0.25.
+    assert step(*arguments, "released")[0].item() == pytest.approx(-0.5 + 0.5 * 3.5 / 0.75)
+    assert step(*arguments, "printed")[0].item() == pytest.approx(1 + 0.25 * 2 / 0.5)
+    assert [(z.item(), t.item()) for z, t in network.calls] == [(-0.5, 0.25)] * 2
+
+
+def test_source_guidance_is_one_batch_of_twice_the_rows():
+    network, z = Constant(), torch.ones(3, 2, 1)
+    Field(network, z, torch.tensor([[True, False]] * 3), torch.ones(3), 2.0)(z, z, torch.zeros(3))
+    ((seen, _),) = network.calls
+    assert seen[:, :, 0].tolist() == [[1, 1]] * 3 + [[0, 1]] * 3
+
+
+def test_time_grids():
+    rngs = [stream(Stream.SAMPLING, 0, index) for index in range(2)]
+    drawn = Sampler(steps=5).times(rngs)
+    assert (drawn.diff() > 0).all() and drawn[:, [0, -1]].tolist() == [[0, 1]] * 2 and not torch.equal(*drawn)
+    assert Sampler(steps=4, time_grid="uniform").times(rngs).tolist() == [[0, 0.25, 0.5, 0.75, 1]] * 2
+
+
+def test_passes_count_both_guidance_passes_and_the_decoding():
+    assert (Sampler(steps=8).passes, Sampler(steps=8, source_guidance=2).passes) == (9, 17)
+
+
+@pytest.mark.parametrize("bad", [{"steps": 0}, {"steps": 2.5}, {"gamma": -1}, {"guidance": float("nan")}, {"rule": "x"}])
+def test_a_bad_setting_is_named(bad):
+    with pytest.raises(ElfError, match=next(iter(bad))):
+        Sampler(**bad)
