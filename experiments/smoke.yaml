@@ -18,6 +18,9 @@ when:
     evaluation: {test_samples: 3}
   PairDataModule:
     data: {source_length: 16}
+  Muon:
+    model:
+      optimizer: {lr: 0.02, adam_lr: 0.0005}  # else the biases drown the noise, and all samples are the same
   SeparateDecoder:
     model:
       network:

@@ -6,21 +6,21 @@ model:
   embedding_cache_gb: 2
 data: {batch_size: 60, loss_rows: 240}
 ema: {warmup: true}
-trainer: {max_steps: 1500, max_epochs: null, val_check_interval: 100, log_every_n_steps: 10}
+trainer: {max_steps: 1300, max_epochs: null, val_check_interval: 100, log_every_n_steps: 10}
 checkpoints: {every_n_steps: 250}
-evaluation: {every_n_steps: 500, num_samples: 128, paper_system: null}
+evaluation: {every_n_steps: 650, num_samples: 128, paper_system: null}
 distill: {max_steps: 160, max_epochs: null, teacher_steps: 32, warmup_steps: 10, decay_share: 0.9}
 when:
   TextDataModule:
-    data: {length: 64}
+    data: {length: 48}
     evaluation:
       judge: openai-community/gpt2
       sweep: {guidance: [1.0, 2.0, 3.0]}
   PairDataModule:
     data: {length: 56, source_length: 32}
-    trainer: {max_steps: 2500}
+    trainer: {max_steps: 1500}
     sampler: {steps: 16}
-    evaluation: {num_samples: 256}
+    evaluation: {every_n_steps: 500, num_samples: 256}
   Muon:
     model:
       optimizer: {lr: 0.01, adam_lr: 0.003, adam_for_unembedding: true}

@@ -16,11 +16,11 @@ from elf_lightning.flow.batch import to_device
 from elf_lightning.flow.draws import Stream, normal_rows, stream
 from elf_lightning.flow.sampler import Field, Sampler
 from elf_lightning.networks import Architecture, Embedder, Network
-from elf_lightning.settings import Settings, instantiate
+from elf_lightning.settings import class_names, instantiate
 from elf_lightning.tokenizer import EOS, Tokenizer
 from elf_lightning.training.acceleration import accelerate
 from elf_lightning.weights.loader import load_weights
-from elf_lightning.weights.model import Weights
+from elf_lightning.weights.model import DEFINING, Weights
 
 _POSITIONS_PER_BATCH = {"cuda": 65536, "cpu": 2048}
 
@@ -71,11 +71,13 @@ class Pipeline:
         """
         configs = [str(config)] if isinstance(config, str | Path) else list(config)
         loaded = load_weights(weights, configs, raw_weights)
-        pipeline = Pipeline.from_weights(loaded, compose(configs, loaded.description.settings))
+        pipeline = Pipeline.from_weights(loaded, configs)
         return pipeline.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
 
     @staticmethod
-    def from_weights(weights: Weights, settings: Settings) -> "Pipeline":
+    def from_weights(weights: Weights, configs: Sequence[str] = ()) -> "Pipeline":
+        stored = weights.settings([*DEFINING, "sampler"], class_names(compose(configs)))
+        settings = compose(configs, stored | {"data": weights.description.settings["data"]})
         embedder = instantiate(Embedder, settings, "model.embedder")
         network = weights.network(instantiate(Architecture, settings, "model.network"), embedder)
         weights.require_same_model(settings)

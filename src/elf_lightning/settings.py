@@ -3,10 +3,14 @@
 A variant is a mapping with a `class_path`, beside the class's arguments. The classes that ship go by their bare names.
 """
 
+import json
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from elf_lightning.errors import ElfError, first_line
+from jsonargparse import ArgumentError, ArgumentParser, Namespace
+
+from elf_lightning.errors import ElfError
 
 Settings = dict[str, Any]
 
@@ -67,17 +71,20 @@ def leaves(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def differences(old: Settings, new: Settings) -> dict[str, str]:
-    """For each key that differs, a phrase that says how."""
+    """For each of the old keys that differs, a phrase that says how."""
     before, after = dict(leaves(old)), dict(leaves(new))
     return {
-        key: f"{key.removesuffix('.class_path')}: {before.get(key)} → {after.get(key)}"
-        for key in before | after
-        if before.get(key) != after.get(key)
+        key: f"{key.removesuffix('.class_path')}: {before[key]} → {after.get(key)}"
+        for key in before
+        if before[key] != after.get(key)
     }
 
 
-def class_names(settings: Settings) -> set[str]:
-    return {value for key, value in leaves(settings) if key.endswith("class_path") and isinstance(value, str)}
+def class_names(value: Any) -> set[str]:
+    """Every `class_path`, however deep it lies."""
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else []
+    own = {str(value["class_path"])} if isinstance(value, dict) and "class_path" in value else set()
+    return own.union(*map(class_names, parts))
 
 
 def flatten(value: Any, key: str = "") -> Any:
@@ -104,24 +111,40 @@ def expand(value: Any) -> Any:
     return {"class_path": SHIPPED.get(path, path), "init_args": arguments}
 
 
-def instantiate(kind: type, settings: Settings, key: str) -> Any:
-    """The object of this kind that the settings under `key` describe."""
-    from jsonargparse import ArgumentError, ArgumentParser
-
+def _parse(kind: type, settings: Settings, key: str) -> tuple[ArgumentParser, Namespace]:
     parser = ArgumentParser(exit_on_error=False)
     parser.add_argument(f"--{key}", type=kind)
+    with explained():
+        return parser, parser.parse_object(nest(key, expand(lookup(settings, key) or {})))
+
+
+def instantiate(kind: type, settings: Settings, key: str) -> Any:
+    """The object of this kind that the settings under `key` describe."""
+    parser, parsed = _parse(kind, settings, key)
+    with explained():
+        return parser.instantiate(parsed)[key]
+
+
+def with_defaults(kind: type, settings: Settings, key: str) -> Settings:
+    """The settings with all that `kind` takes spelled out under `key`, so that later defaults cannot change them."""
+    parser, parsed = _parse(kind, settings, key)
+    return merge(settings, dumped(parser, parsed))
+
+
+def dumped(parser: ArgumentParser, parsed: Namespace) -> Settings:
+    return flatten(json.loads(parser.dump(parsed, format="json", skip_unset=False)))
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Make one line of jsonargparse's nested report, or pass on the error of ours that is behind it."""
     try:
-        return parser.instantiate(parser.parse_object(nest(key, expand(lookup(settings, key) or {}))))[key]
-    except (ArgumentError, ValueError) as error:
-        raise settings_error(error) from error
-
-
-def settings_error(error: BaseException) -> ElfError:
-    """One line from jsonargparse's nested report, which names the key first and the cause last."""
-    cause: BaseException | None = error
-    while cause is not None:
-        if isinstance(cause, ElfError):
-            return cause
-        cause = cause.__cause__ or cause.__context__
-    lines = [line.strip(" -") for line in str(error).splitlines() if line.strip()]
-    return ElfError(" ".join(dict.fromkeys(lines))[:600] or first_line(error))
+        yield
+    except (ArgumentError, ValueError, TypeError) as error:
+        cause: BaseException | None = error
+        while cause is not None:
+            if isinstance(cause, ElfError):
+                raise cause from None
+            cause = cause.__cause__ or cause.__context__
+        lines = [line.strip(" -") for line in str(error).splitlines() if line.strip()]
+        raise ElfError(" ".join(dict.fromkeys(lines))[:600]) from error

@@ -68,7 +68,9 @@ class Checkpoints(Callback):
         overdue = time.monotonic() - self._saved_at > 60 * self.every_n_minutes
         received, by_clock = highest(trainer, self.signals.received, overdue)
         step = trainer.global_step
-        if received or by_clock or step % self.every_n_steps == 0 or step == trainer.max_steps or self.is_evaluated(trainer):
+        # A run that is diverging must not push out the checkpoints from before it did.
+        routine = (by_clock or step % self.every_n_steps == 0) and not module.step_was_skipped
+        if received or routine or step == trainer.max_steps or self.is_evaluated(trainer):
             self._save(trainer)
         if received:
             stop(trainer, received)

@@ -1,23 +1,14 @@
 """What a run shows of itself while it trains: losses, throughput and a progress bar."""
 
-import resource
 import sys
 import time
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from lightning.pytorch import Callback, Trainer
 from tqdm import tqdm
 
-from elf_lightning.training.cost import peak_flops
-
-
-def peak_memory(device: torch.device) -> float:
-    """In GB: allocated on a GPU, resident on a CPU."""
-    if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device) / 1e9
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+from elf_lightning.training.cost import peak_flops, peak_memory
 
 
 def log(trainer: Trainer, figures: dict[str, float], prefix: str, step: int) -> None:
@@ -38,7 +29,7 @@ class Monitor(Callback):
         self._steps, self._working, self._waiting = 0, 0.0, 0.0
         if self.progress_bar and trainer.is_global_zero:
             interval = 0.2 if sys.stderr.isatty() else 30  # a job's log file needs no animation
-            self._bar = tqdm(None, "Training", trainer.max_steps, initial=trainer.global_step, unit=" steps", mininterval=interval)
+            self._bar = tqdm(None, "Training", trainer.max_steps, initial=trainer.global_step, unit=" steps", mininterval=interval, maxinterval=interval + 10)
 
     def on_train_batch_start(self, trainer: Trainer, module: Any, *_: Any) -> None:
         self._started_at = time.perf_counter()

@@ -26,3 +26,11 @@ class Parser(argparse.ArgumentParser):
             metavar="NAME",
             help="The experiment that describes one of the authors' checkpoints, or names your own classes.",
         )
+
+
+def quiet_transformers(needed: bool = True) -> None:
+    """No progress bar for reading weights. Importing transformers takes seconds, so only where it is `needed`."""
+    if needed:
+        from transformers.utils.logging import set_tqdm_hook
+
+        set_tqdm_hook(lambda bar, arguments, options: bar(*arguments, **options | {"disable": True}))

@@ -49,17 +49,17 @@ def main(command: str, arguments: Sequence[str]) -> None:
     for number, steps in enumerate(plan.rounds, 1):
         say(f"\nRound {number} of {len(plan.rounds)}: a student of {steps} steps")
         own = plan.settings_for(steps, settings)
-        stage = Stage(cli, own, root / f"steps-{steps}", inputs.configs)
+        stage = Stage(cli, own, root / f"steps-{steps}")
         stage.require_fitting(teacher)
         frozen = teacher.network(stage.model.architecture, stage.model.embedder).eval().requires_grad_(False)
         stage.model.objective = Distillation(frozen, steps, plan.teacher_steps, **objective)
-        stage.student = {"steps": steps, "teacher": teacher.fingerprint, "teacher_steps": plan.teacher_steps}
+        stage.ledger.student = {"steps": steps, "teacher": teacher.fingerprint, "teacher_steps": plan.teacher_steps}
         stage.fit(start)
-        start = load_weights(stage.folder, inputs.configs)
+        start = load_weights(stage.folder)
         if stage.generation.report is None:
             continue
         if not reports:
-            control = Stage(cli, merge(own, {"evaluation": {"paper_system": None}}), root / "teacher", inputs.configs)
+            control = Stage(cli, merge(own, {"evaluation": {"paper_system": None}}), root / "teacher")
             reports.append(control.report_on(teacher))
         reports.append(replace(stage.generation.report, name=f"{steps}-step student"))
         _compare(reports, root)

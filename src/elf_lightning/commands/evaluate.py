@@ -18,7 +18,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
     require(inputs.weights or inputs.ckpt_path, f"Name the model to {command} with --weights or --ckpt_path.")
     cli, settings, weights = resolve(command, inputs)
     assert weights is not None
-    stage = Stage(cli, settings, run_folder(settings, inputs, weights.name, f"-{command}"), inputs.configs)
+    stage = Stage(cli, settings, run_folder(settings, inputs, weights.name, f"-{command}"))
     stage.evaluate(weights, "test" if command == "test" else "validation")
     generation, report = stage.generation, stage.generation.report
     assert report is not None

@@ -19,13 +19,13 @@ def main(command: str, arguments: Sequence[str]) -> None:
     cli, settings, weights = resolve(command, inputs)
     folder = run_folder(settings, inputs, inputs.ckpt_path, "-tuned" if inputs.weights else "")
     start, asked = (None, weights) if inputs.ckpt_path else (weights, None)
-    stage = Stage(cli, settings, folder, inputs.configs)
+    stage = Stage(cli, settings, folder)
     if settings["first_stage"] and weights is None:
         first = merge(settings, {"first_stage": None, "evaluation": {"num_samples": 0}}, flatten(settings["first_stage"]))
         if 0 < settings["trainer"]["max_steps"] < first["trainer"]["max_steps"]:
             first["trainer"]["max_steps"] = settings["trainer"]["max_steps"]
-        Stage(cli, first, folder / "first_stage", inputs.configs).fit()
-        start = load_weights(folder / "first_stage", inputs.configs)
+        Stage(cli, first, folder / "first_stage").fit()
+        start = load_weights(folder / "first_stage")
     stage.fit(start, asked)
     if report := stage.generation.report:
         say("\n" + summary(report, stage.generation.shown, {}))

@@ -5,7 +5,7 @@ from pathlib import Path
 from elf_lightning.commands.parsing import ExperimentCLI, Inputs
 from elf_lightning.errors import require
 from elf_lightning.experiments import compose, known_experiments
-from elf_lightning.settings import Settings, lookup, merge, select
+from elf_lightning.settings import Settings, class_names, lookup, merge
 from elf_lightning.weights.export import TRAINER_SETTINGS
 from elf_lightning.weights.loader import load_weights, locate
 from elf_lightning.weights.model import Weights
@@ -22,7 +22,8 @@ def resolve(command: str, inputs: Inputs) -> tuple[ExperimentCLI, Settings, Weig
     inherited: Settings = {}
     if weights:
         # Nothing of the machine that it ran on: no devices, no folder, and no logger or callback for us to import.
-        inherited = select(weights.description.settings, *_SECTIONS, *TRAINER_SETTINGS)
+        vouched_for = class_names(compose(inputs.configs)) | {flag.rpartition("=")[2] for flag in inputs.flags}
+        inherited = weights.settings([*_SECTIONS, *TRAINER_SETTINGS], vouched_for)
     if command == "fit" and inputs.weights:
         # A fine-tuning run is short, so the paper's constant EMA decay would hide it. Nor is it the paper's system.
         inherited = merge(inherited, {"ema": {"warmup": True}, "evaluation": {"paper_system": None}})

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import yaml
-from jsonargparse import ArgumentError, ArgumentParser, Namespace
+from jsonargparse import ArgumentParser, Namespace, set_parsing_settings
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from elf_lightning.callbacks.checkpoints import Checkpoints
@@ -22,7 +21,7 @@ from elf_lightning.data.modules import RowDataModule
 from elf_lightning.errors import require
 from elf_lightning.experiments import known_experiments
 from elf_lightning.flow import Sampler
-from elf_lightning.settings import SHIPPED, VARIANTS, Settings, expand, flatten, lookup, merge, nest, settings_error
+from elf_lightning.settings import SHIPPED, VARIANTS, Settings, dumped, expand, explained, lookup, merge, nest
 from elf_lightning.training.module import ELF
 
 _TRAINER_DEFAULTS = {
@@ -85,7 +84,7 @@ class ExperimentCLI(LightningCLI):
     """Checks settings and flags against the classes that take them. It runs nothing: the commands do."""
 
     def __init__(self, command: str, settings: Settings, flags: Sequence[str]) -> None:
-        self.command = command
+        set_parsing_settings(instantiate_subclass_spec_in_any=False)  # `first_stage` stays a mapping
         options = {"prog": f"elf {command}", "exit_on_error": False, "allow_abbrev": False}
         super().__init__(
             ELF,
@@ -123,10 +122,8 @@ class ExperimentCLI(LightningCLI):
         )
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        try:
+        with explained():
             self.config = parser.parse_args(args) if args else Namespace()
-        except (ArgumentError, ValueError, TypeError) as error:
-            raise settings_error(error) from error
 
     def _set_seed(self) -> None:
         """Every draw takes the seed as an argument, so there is no global state to set."""
@@ -137,7 +134,7 @@ class ExperimentCLI(LightningCLI):
     @property
     def settings(self) -> Settings:
         """All settings, defaults included, with local paths made absolute so that a checkpoint works from anywhere."""
-        settings = flatten(yaml.safe_load(self.parser.dump(self.config, skip_unset=False)))
+        settings = dumped(self.parser, self.config)
         for key in "weights", "ckpt_path", "raw_weights":
             require(not settings.pop(key, None), f"'{key}' is given on the command line, not in a YAML file.")
         for key in _PATHS:
@@ -153,10 +150,8 @@ class ExperimentCLI(LightningCLI):
     def build(self, settings: Settings) -> Namespace:
         """The objects for these settings, and under `trainer` the Trainer's arguments."""
         self.complete(settings)
-        try:
+        with explained():
             parts = self.parser.instantiate(self.config)
-        except ValueError as error:
-            raise settings_error(error) from error
         if parts.trainer.accelerator == "auto":
             parts.trainer.accelerator = "cuda" if torch.cuda.is_available() else "cpu"
         if parts.trainer.precision is None and parts.trainer.accelerator in ("cuda", "gpu"):

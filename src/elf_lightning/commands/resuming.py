@@ -62,7 +62,7 @@ class Resume:
         )
 
 
-def find_resume(folder: Path, configs: list[str], start: Weights | None, asked: Weights | None) -> Resume | None:
+def find_resume(folder: Path, start: Weights | None, asked: Weights | None) -> Resume | None:
     """What a run in `folder` continues from, given `--weights` as `start` or `--ckpt_path` as `asked`."""
     saved = folder / "checkpoints"
     latest = checkpoints.latest(saved)
@@ -77,7 +77,7 @@ def find_resume(folder: Path, configs: list[str], start: Weights | None, asked: 
             return Resume(path, asked, asked=True)
     if latest is None:
         return None
-    own = load_weights(latest, configs)
+    own = load_weights(latest)
     origin = asked or start
     # A student's teacher is checked with its settings, which gives the better message.
     require(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,24 +12,25 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_info
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
-from transformers.utils.logging import disable_progress_bar
+
 
 from elf_lightning.atomic import write_text
 from elf_lightning.callbacks.checkpoints import AtomicIO, Checkpoints
 from elf_lightning.callbacks.generation import Generation
 from elf_lightning.callbacks.monitor import Monitor
 from elf_lightning.callbacks.stopping import SignalFlag
+from elf_lightning.commands import quiet_transformers
 from elf_lightning.commands.parsing import ExperimentCLI
-from elf_lightning.commands.resuming import Resume, find_resume
+from elf_lightning.commands.resuming import find_resume
 from elf_lightning.data.layout import Layout
 from elf_lightning.data.modules import RowDataModule
 from elf_lightning.errors import ElfError, first_line, require, require_at_least
 from elf_lightning.evaluation.report import REPORT, Report
 from elf_lightning.settings import Settings, lookup, merge
-from elf_lightning.training.cost import network_flops
+from elf_lightning.training.ledger import Ledger
 from elf_lightning.training.module import ELF
 from elf_lightning.training.sharding import strategy_named
-from elf_lightning.weights.model import Description, Weights
+from elf_lightning.weights.model import Weights
 
 # Trainer options that would break "one batch is one step of an endless stream": the value each keeps, and what to use.
 _TAKEN_OVER = {
@@ -48,9 +49,9 @@ _TAKEN_OVER = {
 class Stage:
     """Everything that can fail is checked before the Trainer starts, and so before any rank waits for another."""
 
-    def __init__(self, cli: ExperimentCLI, settings: Settings, folder: Path, configs: list[str]) -> None:
-        disable_progress_bar()
-        self.cli, self.folder, self.configs = cli, folder, configs
+    def __init__(self, cli: ExperimentCLI, settings: Settings, folder: Path) -> None:
+        quiet_transformers()
+        self.folder = folder
         self.settings = cli.complete(merge(settings, {"trainer": {"default_root_dir": str(folder.absolute())}}))
         self._parts = parts = cli.build(self.settings)
         self.model: ELF = parts.model
@@ -58,10 +59,9 @@ class Stage:
         self.generation: Generation = parts.evaluation
         self.generation.sampler, self.generation.ema = parts.sampler, parts.ema
         self.generation.run_name = folder.resolve().name
-        self.student: Settings | None = None
-        self._origin: str | None = None
-        self._earlier_cost: dict[str, float] = {"earlier_tokens": 0, "earlier_operations": 0}
-        self._evaluated: Description | None = None
+        self.ledger = Ledger(self.model, self.settings)
+        self.generation.describe = self.ledger.describe
+        self.extra_callbacks: list[Any] = _listed(parts.trainer.callbacks)
         for name, (value, advice) in _TAKEN_OVER.items():
             require(parts.trainer[name] == value, f"trainer.{name} cannot be changed. {advice}")
         require(type(parts.trainer.val_check_interval) is int, "trainer.val_check_interval is a number of steps.")
@@ -70,14 +70,17 @@ class Stage:
 
     def fit(self, start: Weights | None = None, asked: Weights | None = None) -> None:
         """Train from new weights or from `start`, or continue this folder's run or the one of the checkpoint `asked`."""
-        resume = find_resume(self.folder, self.configs, start, asked)
+        resume = find_resume(self.folder, start, asked)
         if resume:
-            resume.check_settings(self.settings, self.student)
+            resume.check_settings(self.settings, self.ledger.student)
         trainer = self._trainer(training=True, first_step=resume.weights.description.step if resume else 0)
         self._start_from(resume.weights if resume else start, training=True)
-        self._note_history(resume, start, asked)
         if resume:
             resume.check_data(self.data.rows("train").digest)
+            elsewhere = resume.path.parent.resolve() != (self.folder / "checkpoints").resolve()
+            self.ledger.continue_from(resume.weights, in_a_new_folder=elsewhere)
+        elif start:
+            self.ledger.start_from(start)
         steps = self.model.limit_steps(trainer)
         if resume and resume.weights.description.step >= steps:
             rank_zero_info(f"{resume.path} has finished its {steps:,} steps. Raise --trainer.max_steps to train on.")
@@ -94,7 +97,7 @@ class Stage:
     def evaluate(self, weights: Weights, split: str) -> None:
         trainer = self._trainer(training=False)
         self._start_from(weights, training=False)
-        self._evaluated = weights.description
+        self.generation.describe = lambda: replace(weights.description, settings=self.settings)
         self.generation.check(self.data, split)
         if self.data.is_at_hand(split):
             self.data.rows(split)
@@ -131,47 +134,17 @@ class Stage:
             _ = self.data.steps_per_epoch, self.data.rows("validation")
         self.model.build(self.data, training, weights)
 
-    def _note_history(self, resume: Resume | None, start: Weights | None, asked: Weights | None) -> None:
-        if resume:
-            before = resume.weights.description
-            branches = asked is not None and resume.path.parent.resolve() != (self.folder / "checkpoints").resolve()
-            self._origin = resume.weights.fingerprint if branches else before.origin
-            self._earlier_cost = {name: value for name, value in before.cost.items() if name.startswith("earlier_")}
-        elif start:
-            cost, self._origin = start.description.cost, start.fingerprint
-            known = [name for name in ("tokens", "operations") if name in cost and f"earlier_{name}" in cost]
-            self._earlier_cost = {f"earlier_{name}": cost[name] + cost[f"earlier_{name}"] for name in known}
-
-    @cached_property
-    def _flops(self) -> tuple[float, float]:
-        """Operations for each training row, and for the embeddings that are computed only once."""
-        rows, model, length = self.data.rows("train"), self.model, self.data.layout.length
-        in_loss = rows.batch(range(min(len(rows), 256))).in_loss.float().mean().item()
-        dropped = model.objective.drop_source_share if self.data.layout.has_source else 0
-        embedded_afresh = 1 - (1 - dropped) * model.cache.capacity / len(rows)
-        encoder = model.embedder.flops(length)
-        return network_flops(model.network, model.objective, length, in_loss) + embedded_afresh * encoder, model.cache.capacity * encoder
-
-    def _describe(self) -> Description:
-        if self._evaluated:
-            return Description(self.settings, self._evaluated.step, cost=self._evaluated.cost)
-        rows, step = self.data.rows("train"), self.model.trainer.global_step
-        seen, (per_row, once) = step * self.data.batch_size, self._flops
-        cost = {"tokens": seen * rows.tokens / len(rows), "operations": seen * per_row + once} | self._earlier_cost
-        statistics = list(self.model.embedder.statistics or ())
-        return Description(self.settings, step, statistics, cost, self.student, self._origin, rows.digest)
-
     def _trainer(self, training: bool, first_step: int = 0) -> Trainer:
         parts, generation, signals = self._parts, self.generation, SignalFlag()
         options: dict[str, Any] = parts.trainer.as_dict()
         saver: Checkpoints = parts.checkpoints
         saver.signals = generation.signals = signals
-        saver.describe = generation.describe = self._describe
+        saver.describe = self.ledger.describe
         saver.is_evaluated = generation.is_due
-        monitor = Monitor(lambda: self._flops[0], progress_bar=options["enable_progress_bar"] is not False)
+        monitor = Monitor(lambda: self.ledger.flops_per_row, progress_bar=options["enable_progress_bar"] is not False)
         # In this order: the EMA has the step before it is saved, and the step is saved before it is evaluated.
         ours = [signals, parts.ema, monitor, saver, generation] if training else [generation]
-        options |= {"callbacks": ours + _listed(options["callbacks"]), "enable_progress_bar": False}
+        options |= {"callbacks": ours + self.extra_callbacks, "enable_progress_bar": False}
         options["plugins"] = [AtomicIO(), *_listed(options["plugins"])]
         # Evaluation holds the whole network on each rank, so it has nothing to shard.
         options["strategy"] = strategy_named("ddp" if options["strategy"] == "fsdp" and not training else options["strategy"])
@@ -182,6 +155,10 @@ class Stage:
             trainer = Trainer(**options | {"enable_autolog_hparams": False})
         except (MisconfigurationException, ValueError, TypeError) as error:
             raise ElfError(f"trainer: {first_line(error)}") from error
+        require(
+            trainer.precision in ("32-true", "bf16-mixed"),
+            f"trainer.precision must be 32-true or bf16-mixed, not {trainer.precision}.",
+        )
         require(
             not training or trainer.world_size <= self.data.batch_size,
             f"A batch of {self.data.batch_size} rows cannot be shared by {trainer.world_size} devices.",

@@ -1,7 +1,9 @@
-"""The one place where users' bytes become text."""
+"""Files of lines: the one place where users' bytes become text."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from elf_lightning.errors import ElfError, require
 
@@ -79,3 +81,8 @@ def _has_blocks(path: Path) -> bool:
         else:
             seen_text = True
     return False
+
+
+def json_line(record: dict[str, Any]) -> str:
+    # Some readers end a line at these three, which JSON itself leaves bare.
+    return json.dumps(record, ensure_ascii=False).translate({c: f"\\u{c:04x}" for c in (0x85, 0x2028, 0x2029)}) + "\n"

@@ -95,6 +95,10 @@ class RowDataModule(LightningDataModule):
         )
         return rows // self.batch_size
 
+    def transfer_batch_to_device(self, batch: Batch, device: Any, dataloader_idx: int) -> Batch:
+        """A batch stays on the host. The objective moves what it needs."""
+        return batch
+
     def train_dataloader(self) -> TrainingStream:
         trainer: Any = self.trainer
         part = share(self.batch_size, trainer.global_rank, trainer.world_size)

@@ -1,6 +1,5 @@
 """Sampling and scoring a sweep, shared between the ranks."""
 
-import json
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from tqdm import tqdm
 
 from elf_lightning.atomic import write_text
 from elf_lightning.data import grammar
+from elf_lightning.data.lines import json_line
 from elf_lightning.data.order import share
 from elf_lightning.errors import ElfError, first_line
 from elf_lightning.evaluation import scores
@@ -37,11 +37,6 @@ def together(work: Callable[[], Any]) -> list[Any]:
     if failure := next((failure for _, failure in outcomes if failure), None):
         raise ElfError(failure) from cause
     return [result for result, _ in outcomes]
-
-
-def json_line(record: Record) -> str:
-    # Some readers end a line at these three, which JSON itself leaves bare.
-    return json.dumps(record, ensure_ascii=False).translate({c: f"\\u{c:04x}" for c in (0x85, 0x2028, 0x2029)}) + "\n"
 
 
 @dataclass

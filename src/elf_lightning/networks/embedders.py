@@ -120,8 +120,9 @@ class T5Encoder(Embedder):
         others_see = is_valid & ~(is_source & to_device(drop_source, device)[:, None])
         visible = torch.where(is_source[:, :, None], is_source[:, None, :], others_see[:, None, :])
         # transformers adds a 4-D mask to the scores as it is, so a mask of 0 and 1 would be silently wrong.
-        mask = torch.where(visible, 0.0, torch.finfo(torch.float32).min)[:, None]
-        return self.model(input_ids=to_device(batch.tokens, device), attention_mask=mask).last_hidden_state
+        mask = torch.where(visible, 0.0, torch.finfo(torch.bfloat16).min)[:, None]
+        with network.blocks.autocast(device):
+            return self.model(input_ids=to_device(batch.tokens, device), attention_mask=mask).last_hidden_state.float()
 
 
 class T5TokenTable(T5Encoder):

@@ -100,12 +100,15 @@ class Stack(nn.ModuleList):
 
     bf16 = False
 
+    def autocast(self, device: torch.device) -> torch.autocast:
+        # No cache: a cast made in a pass without gradient would cut the weights out of the next pass's graph.
+        return torch.autocast("cuda" if device.type == "cuda" else "cpu", torch.bfloat16, self.bf16, cache_enabled=False)
+
     def forward(self, h: Tensor, prefix: int = 0, *condition: Tensor) -> Tensor:
         head_width = self.get_submodule("0.attention").head_width
         assert isinstance(head_width, int)
         rotation = rotation_table(h.shape[1] - prefix, prefix, head_width, h.device)
-        # No cache: a cast made in a pass without gradient would cut the weights out of the next pass's graph.
-        with torch.autocast("cuda" if h.is_cuda else "cpu", torch.bfloat16, enabled=self.bf16, cache_enabled=False):
+        with self.autocast(h.device):
             for block in self:
                 h = block(h, rotation, *condition)
         return h[:, prefix:]

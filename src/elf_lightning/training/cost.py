@@ -1,12 +1,13 @@
-"""What training costs: operations, and the device's peak to hold them against."""
+"""What training costs: operations, memory, and the device's peak to hold them against."""
 
+import resource
+import sys
 import time
 from functools import cache
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from elf_lightning.flow import Objective
 from elf_lightning.networks import Network
 from elf_lightning.networks.linear import linear
 
@@ -14,8 +15,8 @@ from elf_lightning.networks.linear import linear
 _BF16_PEAKS = {"H100 PCIe": 756, "H100 NVL": 835, "H200 NVL": 835, "H100": 989, "H200": 989, "A100": 312}
 
 
-def network_flops(network: Network, objective: Objective, length: int, share_in_loss: float) -> float:
-    """The network's operations for an average training row. A pass with its backward costs three without."""
+def pass_flops(network: Network, length: int) -> tuple[int, int, int]:
+    """The operations for one row of a denoise pass, of a decode pass, and of its logits. No backward is counted."""
     unembedding = network.unembedding
     model = Network.without_weights(network.architecture, network.embedding_width, unembedding.out_features)
 
@@ -26,10 +27,14 @@ def network_flops(network: Network, objective: Objective, length: int, share_in_
         return counter.get_total_flops()
 
     per_batch = count(0, True)
-    denoise, decode = count(1, True) - per_batch, count(1, False) - per_batch
-    logits = 2 * unembedding.in_features * unembedding.out_features * length * share_in_loss
-    share = objective.denoise_share
-    return (3 * share + objective.extra_passes) * denoise + 3 * (1 - share) * (decode + logits)
+    return count(1, True) - per_batch, count(1, False) - per_batch, 2 * unembedding.weight.numel() * length
+
+
+def peak_memory(device: torch.device) -> float:
+    """In GB: allocated on a GPU, resident on a CPU."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device) / 1e9
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 @cache

@@ -84,10 +84,6 @@ class ELF(LightningModule):
 
     def setup(self, stage: str) -> None:
         trainer: Any = self.trainer
-        require(
-            trainer.precision in ("32-true", "bf16-mixed"),
-            f"trainer.precision must be 32-true or bf16-mixed, not {trainer.precision}.",
-        )
         if not hasattr(self, "network"):
             self.build(trainer.datamodule, stage == "fit")
         if stage == "fit":
@@ -136,9 +132,6 @@ class ELF(LightningModule):
     def evaluate_with(self, network: Network | None) -> None:
         self._averaged = [] if network is None else [network]
 
-    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
-        return batch
-
     def micro_batches(self, batch: Batch) -> list[Batch]:
         positions = _POSITIONS_PER_PASS.get(self.device.type, _POSITIONS_PER_PASS["cpu"])
         most = self.micro_batch_size or max(1, positions // batch.tokens.shape[1])
@@ -184,8 +177,12 @@ class ELF(LightningModule):
         losses, norm, lr = self.last_step
         return losses.means() | {"gradient_norm": norm.item(), "lr": lr}
 
+    @property
+    def step_was_skipped(self) -> bool:
+        return not self.last_step[1].isfinite()
+
     def on_train_batch_end(self, *_: Any) -> None:
-        if self.last_step[1].isfinite():
+        if not self.step_was_skipped:
             self._skipped_in_a_row = 0
             return
         self._skipped_in_a_row += 1

@@ -45,8 +45,7 @@ def _shareable(settings: Settings) -> Settings:
     for section in "data", "evaluation":
         private = {k: None for k, v in kept.get(section, {}).items() if isinstance(v, str) and Path(v).is_absolute()}
         kept = merge(kept, {section: private})
-    kept["data"]["tokenizer"] = kept["data"].get("tokenizer") or TOKENIZER
-    return kept
+    return merge(kept, {"data": {"tokenizer": TOKENIZER}}) if kept["data"].get("tokenizer", "") is None else kept
 
 
 def _model_card(description: Description, network: Network) -> str:

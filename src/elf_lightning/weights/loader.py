@@ -1,6 +1,5 @@
 """The one loader behind `--weights`, `--ckpt_path` and `Pipeline.from_pretrained`."""
 
-import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +9,9 @@ from safetensors.torch import load_file
 
 from elf_lightning.errors import ElfError, first_line, require
 from elf_lightning.experiments import compose
-from elf_lightning.settings import SHIPPED, VARIANTS, Settings, class_names, lookup
+from elf_lightning.flow import Sampler
+from elf_lightning.networks import Architecture, Embedder
+from elf_lightning.settings import lookup, with_defaults
 from elf_lightning.tokenizer import T5_SMALL, Tokenizer
 from elf_lightning.weights import authors, checkpoints
 from elf_lightning.weights.export import CONFIG, TENSORS, TOKENIZER
@@ -22,19 +23,15 @@ def load_weights(name: str | Path, configs: Sequence[str] = (), raw: bool = Fals
 
     Args:
         name: Which.
-        configs: The user's experiments. They describe an authors' checkpoint, and vouch for the user's own classes.
+        configs: The user's experiments. They describe an authors' checkpoint.
         raw: Take the raw weights instead of the EMA.
     """
     name = str(name)
     path = locate(name)
-    if path.is_dir():
-        require(not raw, f"{name} is an export, which holds no raw weights beside its EMA.")
-        weights = _read_export(name, path)
-    else:
-        weights = _read_checkpoint(name, path, configs, raw)
-    if weights.self_described:
-        _require_harmless(weights.description.settings, name, class_names(compose(configs)))
-    return weights
+    if not path.is_dir():
+        return _read_checkpoint(name, path, configs, raw)
+    require(not raw, f"{name} is an export, which holds no raw weights beside its EMA.")
+    return _read_export(name, path)
 
 
 def locate(name: str) -> Path:
@@ -100,19 +97,8 @@ def _read_checkpoint(name: str, path: Path, configs: Sequence[str], raw: bool) -
         "describes it, such as --config owt/elf_b.",
     )
     settings = compose(release or configs)
+    for kind, key in (Architecture, "model.network"), (Embedder, "model.embedder"), (Sampler, "sampler"):
+        settings = with_defaults(kind, settings, key)
     tokenizer = Tokenizer.load(lookup(settings, "data.tokenizer") or T5_SMALL)
     tensors = authors.convert(content["params" if raw else "ema_params1"])
     return Weights(name, Description(settings, int(content.get("step", 0))), tensors, tokenizer, self_described=False)
-
-
-def _require_harmless(settings: Settings, name: str, vouched_for: set[str]) -> None:
-    """Stored settings are data. They may neither import a class of their choosing nor read the environment."""
-    require("${" not in json.dumps(settings), f"{name} has settings with ${{...}} in them, so it was not loaded.")
-    for key in VARIANTS:
-        require(isinstance(lookup(settings, f"{key}.class_path"), str), f"{name} has a damaged description of {key}.")
-    foreign = sorted(class_names(settings) - set(SHIPPED) - vouched_for)
-    require(
-        not foreign,
-        f"{name} names the class {', '.join(foreign)}, and a file alone may not run code. If you trust that class, "
-        "add the --config that names it.",
-    )

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from elf_lightning.errors import ElfError, first_line, require
 from elf_lightning.networks import Architecture, Embedder, Network
-from elf_lightning.settings import Settings, differences, select
+from elf_lightning.settings import SHIPPED, VARIANTS, Settings, class_names, differences, lookup, select
 from elf_lightning.tokenizer import Tokenizer
 
 FORMAT_VERSION = 1
@@ -56,6 +57,11 @@ class Description:
                 f"{name} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
                 "Upgrade elf-lightning.",
             )
+            # Either would let a stranger's file reach further: into the environment, or to any importable function.
+            require("${" not in json.dumps(content), f"{name} has settings with ${{...}} in them, so it was not loaded.")
+            for key in VARIANTS:
+                named = lookup(content["settings"], f"{key}.class_path")
+                require(isinstance(named, str), f"{name} has a damaged description of {key}.")
             return Description(**content)
         except (json.JSONDecodeError, AttributeError, KeyError, TypeError) as error:
             raise ElfError(f"{name} has a damaged description: {first_line(error)}") from error
@@ -83,6 +89,20 @@ class Weights:
         for name in sorted(self.tensors):
             digest.update(self.tensors[name].contiguous().numpy().data)
         return digest.hexdigest()
+
+    def settings(self, keys: Sequence[str], vouched_for: Collection[str]) -> Settings:
+        """The stored settings under `keys`. They are data: they may not import a class of their choosing.
+
+        `vouched_for` holds the names that the user gave, in a config or on the command line.
+        """
+        settings = select(self.description.settings, *keys)
+        foreign = sorted(class_names(settings) - {*SHIPPED, *vouched_for})
+        require(
+            not foreign,
+            f"{self.name} names the class {', '.join(foreign)}, and a file alone may not run code. If you trust that "
+            "class, add the --config that names it.",
+        )
+        return settings
 
     def network(self, architecture: Architecture, embedder: Embedder) -> Network:
         """A network of this architecture with a copy of these tensors. The embedder gets the statistics they know."""
