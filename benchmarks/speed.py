@@ -24,7 +24,13 @@ Case = dict[str, Any]
 
 def cases(gpu: bool) -> dict[str, Case]:
     def case(kind: str, rows: int, length: int, **more: int) -> Case:
-        return {"kind": kind, "rows": rows, "length": length, "warmup": 3 if gpu else 1, "repeats": 10 if gpu else 2} | more
+        return {
+            "kind": kind,
+            "rows": rows,
+            "length": length,
+            "warmup": 3 if gpu else 1,
+            "repeats": 10 if gpu else 2,
+        } | more
 
     return {
         "train_128": case("train", 512 if gpu else 20, 128),
@@ -57,7 +63,7 @@ def train(case: Case, flags: list[str]) -> dict[str, float]:
         paths = ["--data.train", f"{folder}/text.txt", "--data.cache_dir", folder]
         cli, settings, _ = resolve("fit", Inputs.parse("fit", [*arguments.split(), *paths, *flags]))
         stage = Stage(cli, settings, Path(folder, "run"))
-        stage.extra_callbacks.append(Clock())
+        stage.training_callbacks.append(Clock())
         try:
             stage.fit()
         except TimeoutError:
@@ -113,7 +119,8 @@ def main() -> None:
     if options.case:
         print(json.dumps(measure(options.case, flags)))
         return
-    print(f"{torch.cuda.get_device_name() if gpu else f'CPU, {torch.get_num_threads()} threads'}, torch {torch.__version__}")
+    device = torch.cuda.get_device_name() if gpu else f"CPU, {torch.get_num_threads()} threads"
+    print(f"{device}, torch {torch.__version__}")
     for name in options.only:
         case = cases(gpu)[name]
         ours = last_line([sys.executable, __file__, "--case", json.dumps(case), *flags])

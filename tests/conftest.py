@@ -12,8 +12,8 @@ from tests.running import fit, report
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
 settings.load_profile("seeded")
 
-WORDS = "the a dog cat man woman house tree red small runs sleeps sees finds under near".split()
-GERMAN = "der ein Hund Katze Mann Frau Haus Baum rot klein läuft schläft sieht findet unter bei".split()
+WORDS = ["the", "a", "dog", "cat", "man", "woman", "house", "tree", "red", "small", "runs", "sleeps", "sees", "under"]
+GERMAN = ["der", "ein", "Hund", "Katze", "Mann", "Frau", "Haus", "Baum", "rot", "klein", "läuft", "ruht", "sieht", "am"]
 
 
 def pytest_runtest_setup(item):
@@ -65,7 +65,15 @@ def jobs(files):
     smoke = ["--config", "smoke", "--trainer.accelerator", "cpu"]
     return {
         "text": ["--config", "text", *smoke, "--data.train", files / "text.txt", "--evaluation.judge", files / "judge"],
-        "pairs": ["--config", "pairs", *smoke, "--data.train", files / "train.jsonl", "--data.validation", files / "validation.jsonl"],
+        "pairs": [
+            "--config",
+            "pairs",
+            *smoke,
+            "--data.train",
+            files / "train.jsonl",
+            "--data.validation",
+            files / "validation.jsonl",
+        ],
     }
 
 

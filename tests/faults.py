@@ -16,7 +16,10 @@ class Signal(Callback):
         self.step, self.name, self.rank, self.within = step, name, rank, within
 
     def on_train_batch_start(self, trainer, *_):
-        if (trainer.global_step + 1, trainer.global_rank) == (self.step, self.rank) and trainer.default_root_dir.endswith(self.within):
+        if (trainer.global_step + 1, trainer.global_rank) == (
+            self.step,
+            self.rank,
+        ) and trainer.default_root_dir.endswith(self.within):
             os.kill(os.getpid(), getattr(signal, self.name))
 
 

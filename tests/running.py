@@ -73,9 +73,13 @@ def assert_same_run(run, other, tolerance=0.0):
     """In weights, EMA and optimizer moments: bit for bit, or each tensor to a relative error."""
     ours, theirs = checkpoint(run), checkpoint(other)
     assert ours["global_step"] == theirs["global_step"]
-    pairs = [(name, ours[part][name], tensor) for part in ("state_dict", "ema") for name, tensor in theirs[part].items()]
+    pairs = [
+        (name, ours[part][name], tensor) for part in ("state_dict", "ema") for name, tensor in theirs[part].items()
+    ]
     moments = [saved["optimizer_states"][0]["state"] for saved in (ours, theirs)]
-    pairs += [(f"{key} {i}", moments[0][i][key], tensor) for i, own in moments[1].items() for key, tensor in own.items()]
+    pairs += [
+        (f"{key} {i}", moments[0][i][key], tensor) for i, own in moments[1].items() for key, tensor in own.items()
+    ]
     for name, own, right in pairs:
         assert (own.double() - right.double()).norm() <= tolerance * right.double().norm(), name
 

@@ -56,7 +56,15 @@ def _quiet_libraries() -> None:
 
     warnings.formatwarning = one_line
     # Lightning announces devices that are absent and services that are for sale.
-    noise = ("GPU available", "TPU available", "💡", "`Trainer.fit` stopped", "Restoring states", "Restored all", "`weights_only`")
+    noise = (
+        "GPU available",
+        "TPU available",
+        "💡",
+        "`Trainer.fit` stopped",
+        "Restoring states",
+        "Restored all",
+        "`weights_only`",
+    )
     for name in "lightning.pytorch.utilities.rank_zero", "lightning.fabric.utilities.rank_zero":
         logging.getLogger(name).addFilter(lambda record: not str(record.msg).startswith(noise))
 

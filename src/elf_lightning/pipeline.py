@@ -147,9 +147,18 @@ class Pipeline:
         size = batch_size or max(1, positions // self.layout.length)
         parts = (slice(start, start + size) for start in range(0, len(indices), size))
         return (
-            self._sample(indices[p], sources and sources[p], sampler, seed, noise if noise is None else noise[p], trajectory)
+            self._sample(
+                indices[p], sources and sources[p], sampler, seed, noise if noise is None else noise[p], trajectory
+            )
             for p in parts
         )
+
+    def _embed(self, sources: list[list[int]]) -> Tensor:
+        """(B, L, D). A source embeds the same without the rest of its row, so only its own columns are encoded."""
+        cut, numbers = [ids[: self.layout.source_length] for ids in sources], range(len(sources))
+        longest = max(2, *map(len, cut))
+        alone = Layout(longest, longest).batch([(ids, []) for ids in cut], numbers, numbers)
+        return F.pad(self.embedder(self.network, alone), (0, 0, 0, self.layout.length - longest))
 
     @torch.no_grad()
     def _sample(
@@ -165,11 +174,7 @@ class Pipeline:
         shape = (layout.length, network.embedding_width)
         source_ids = [[*ids, EOS] for ids in self.tokenizer.encode(sources)] if sources else [[] for _ in indices]
         batch = layout.batch([(ids, []) for ids in source_ids], indices, indices)
-        source = torch.zeros((), device=device)
-        if sources:  # a source embeds the same without the rest of its row, so only its own columns are encoded
-            longest = max(2, int(batch.is_source.sum(1).max()))
-            alone = Layout(longest, longest).batch([(ids[: layout.source_length], []) for ids in source_ids], indices, indices)
-            source = F.pad(self.embedder(network, alone), (0, 0, 0, layout.length - longest))
+        source = self._embed(source_ids) if sources else torch.zeros((), device=device)
         guidance = torch.full((len(indices),), float(sampler.guidance), device=device)
         field = Field(network, source, to_device(batch.is_source, device), guidance, sampler.source_guidance)
 

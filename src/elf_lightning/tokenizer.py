@@ -30,7 +30,9 @@ class Tokenizer:
         from huggingface_hub import hf_hub_download
 
         try:
-            path = Path(name, "tokenizer.json") if Path(name).is_dir() else Path(hf_hub_download(name, "tokenizer.json"))
+            path = (
+                Path(name, "tokenizer.json") if Path(name).is_dir() else Path(hf_hub_download(name, "tokenizer.json"))
+            )
             tokenizer = Tokenizer(path.read_text(encoding="utf-8"))
             specials = [tokenizer._stock.id_to_token(token) for token in (PAD, EOS, UNK)]
         except Exception as error:  # the hub client and the tokenizers library share no narrower type

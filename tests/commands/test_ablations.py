@@ -39,12 +39,17 @@ def test_an_ablation_trains_resumes_exports_and_samples(ablation, files, encoder
     flags = ["--config", ablation, "--config", "smoke", "--data.train", files / "text.txt", *NO_SAMPLES]
     if settings["data"]["class_path"] == "PairDataModule":
         flags += ["--data.train", files / "train.jsonl", "--data.validation", "null"]
-        flags, request = [*flags, "--data.source_column", "source", "--data.target_column", "target"], {"sources": ["ein Hund"]}
+        flags, request = (
+            [*flags, "--data.source_column", "source", "--data.target_column", "target"],
+            {"sources": ["ein Hund"]},
+        )
     if "name" in settings["model"]["embedder"]:
         flags += ["--model.embedder.name", encoder]
     first = checkpoint(fit("run", *flags, "--trainer.max_steps", 3))["ema"]
     last = checkpoint(fit("run", *flags))
-    assert last["global_step"] == 4 and not torch.equal(first["denoise_head.weight"], last["ema"]["denoise_head.weight"])
+    assert last["global_step"] == 4 and not torch.equal(
+        first["denoise_head.weight"], last["ema"]["denoise_head.weight"]
+    )
     elf("export", "--weights", "run", "--output", "export")
     assert Pipeline.from_pretrained("export")(**request) == Pipeline.from_pretrained("run")(**request)
 
@@ -87,7 +92,11 @@ def test_v_and_noise_give_x_predictions_loss_for_the_same_clean_prediction(cli):
     t = per_row(draws.times[:, 0].clamp_(min=0.05))
     z = t * x + (1 - t) * NOISE_SCALE * draws.noise
     losses = []
-    for name, output in {"x": clean, "v": (clean - z) / gap(t), "eps": (z - t * clean) / ((1 - t) * NOISE_SCALE)}.items():
+    for name, output in {
+        "x": clean,
+        "v": (clean - z) / gap(t),
+        "eps": (z - t * clean) / ((1 - t) * NOISE_SCALE),
+    }.items():
         network = network_of(cli, f"prediction_{name}_small")[0]
         network.denoise_head.register_forward_hook(lambda *_, output=output: output)
         losses.append(objective(network, x, BATCH, draws).loss.item())
@@ -130,7 +139,16 @@ def test_a_new_encoders_statistics_are_measured_and_stored(jobs, encoder):
 
 
 def test_a_separate_decoder_trains_first_and_then_stands_still(files):
-    fit("run", "--config", "ablations/separate_decoder", "--config", "smoke", "--data.train", files / "text.txt", *NO_SAMPLES)
+    fit(
+        "run",
+        "--config",
+        "ablations/separate_decoder",
+        "--config",
+        "smoke",
+        "--data.train",
+        files / "text.txt",
+        *NO_SAMPLES,
+    )
     first, second = checkpoint(Path("run/first_stage"))["ema"], checkpoint("run")["ema"]
     assert first["decoder.head.bias"].any() and not first["denoise_head.weight"].any()
     assert second["denoise_head.weight"].any()
@@ -140,4 +158,7 @@ def test_a_separate_decoder_trains_first_and_then_stands_still(files):
 def test_the_decoders_stage_masks_a_fifth_of_the_encoders_tokens():
     batch = Layout(100).batch([([], [5] * 90)] * 40, range(40), range(40))
     masked = DecoderObjective().encoder_input(batch, 0).tokens == 32099
-    assert masked[batch.is_valid].float().mean().item() == pytest.approx(0.2, abs=0.03) and not masked[~batch.is_valid].any()
+    assert (
+        masked[batch.is_valid].float().mean().item() == pytest.approx(0.2, abs=0.03)
+        and not masked[~batch.is_valid].any()
+    )

@@ -8,7 +8,19 @@ from elf_lightning import Pipeline, Sampler
 from elf_lightning.callbacks.stopping import Stopped
 from elf_lightning.commands.stage import Stage
 from elf_lightning.weights.loader import load_weights
-from tests.running import NO_SAMPLES, assert_same_run, checkpoint, elf, events, fault, finish, fit, refusal, report, start
+from tests.running import (
+    NO_SAMPLES,
+    assert_same_run,
+    checkpoint,
+    elf,
+    events,
+    fault,
+    finish,
+    fit,
+    refusal,
+    report,
+    start,
+)
 
 
 def command(jobs, runs, task, folder, *flags):
@@ -36,14 +48,18 @@ def test_a_student_describes_itself_and_holds_no_teacher(distilled, runs):
 
 def test_the_report_has_the_teacher_and_every_student_with_entropy(distilled):
     table = (distilled / "few_steps.md").read_text()
-    assert all(word in table for word in ("Gen. PPL (entropy)", "teacher", "4-step student", "1-step student", "collapsed"))
+    assert all(
+        word in table for word in ("Gen. PPL (entropy)", "teacher", "4-step student", "1-step student", "collapsed")
+    )
     assert (distilled / "steps.png").is_file() and "few_steps/steps" in events(distilled).Tags()["images"]
     assert "speed/mfu" in events(distilled / "steps-4").Tags()["scalars"]
 
 
 def test_the_teacher_is_the_original_in_every_round_and_never_changes(jobs, runs, monkeypatch):
     original, teachers, train = load_weights(runs["pairs"]).tensors, [], Stage.fit
-    monkeypatch.setattr(Stage, "fit", lambda stage, start: teachers.append(stage.model.objective.teacher) or train(stage, start))
+    monkeypatch.setattr(
+        Stage, "fit", lambda stage, start: teachers.append(stage.model.objective.teacher) or train(stage, start)
+    )
     elf(*command(jobs, runs, "pairs", "run"))
     assert len(teachers) == 2
     assert all(torch.equal(t, original[name]) for teacher in teachers for name, t in teacher.state_dict().items())

@@ -11,17 +11,33 @@ from elf_lightning.callbacks.ema import EMA
 from elf_lightning.commands.parsing import ExperimentCLI
 from elf_lightning.experiments import compose, known_experiments
 from elf_lightning.settings import leaves
-from tests.running import NO_SAMPLES, assert_same_run, checkpoint, elf, events, finish, fit, records, refusal, report, start
+from tests.running import (
+    NO_SAMPLES,
+    assert_same_run,
+    checkpoint,
+    elf,
+    events,
+    finish,
+    fit,
+    records,
+    refusal,
+    report,
+    start,
+)
 
 
 def test_a_run_leaves_its_config_checkpoint_samples_and_frontier(runs):
     run = runs["text"]
-    assert all((run / name).is_file() for name in ("config.yaml", "checkpoints/last.ckpt", "frontier.png", "frontier.csv"))
+    assert all(
+        (run / name).is_file() for name in ("config.yaml", "checkpoints/last.ckpt", "frontier.png", "frontier.csv")
+    )
     assert [record["id"] for record in records(run / "samples/step-00000008/guidance=1.jsonl")] == [0, 1, 2]
     assert {"gen_ppl", "entropy"} <= report(run)["real"].keys()
     tags = events(run).Tags()
     speed = {f"speed/{name}" for name in ("positions_per_second", "mfu", "peak_memory_gb", "data_wait_seconds")}
-    assert {"train/loss", "train/decode_loss", "validation/loss", "samples/gen_ppl", "samples/entropy"} | speed <= set(tags["scalars"])
+    assert {"train/loss", "train/decode_loss", "validation/loss", "samples/gen_ppl", "samples/entropy"} | speed <= set(
+        tags["scalars"]
+    )
     assert tags["images"] == ["samples/frontier"] and "samples/guidance=3/text_summary" in tags["tensors"]
     assert [event.step for event in events(run).Scalars("train/loss")] == list(range(1, 9))
     assert not any("encoder" in name for name in checkpoint(run)["state_dict"])
@@ -30,7 +46,10 @@ def test_a_run_leaves_its_config_checkpoint_samples_and_frontier(runs):
 def test_a_pair_run_logs_bleu_and_a_table(runs):
     logged = events(runs["pairs"])
     assert {"samples/bleu", "samples/rougeL"} <= set(logged.Tags()["scalars"])
-    assert b"| Source | Output | Reference |" in logged.Tensors("samples/guidance=1/text_summary")[0].tensor_proto.string_val[0]
+    assert (
+        b"| Source | Output | Reference |"
+        in logged.Tensors("samples/guidance=1/text_summary")[0].tensor_proto.string_val[0]
+    )
 
 
 def test_a_runs_config_repeats_it(runs):
@@ -38,7 +57,18 @@ def test_a_runs_config_repeats_it(runs):
 
 
 def test_sampling_validation_and_testing_all_use_the_ema(jobs):
-    run = fit("run", *jobs["text"], "--ema.warmup", "false", "--ema.decay", 0.9, "--model.optimizer.lr", 0.05, "--trainer.max_steps", 4)
+    run = fit(
+        "run",
+        *jobs["text"],
+        "--ema.warmup",
+        "false",
+        "--ema.decay",
+        0.9,
+        "--model.optimizer.lr",
+        0.05,
+        "--trainer.max_steps",
+        4,
+    )
     texts = [record["generated"] for record in records(run / "samples/step-00000004/guidance=3.jsonl")]
     assert texts == Pipeline.from_pretrained(run, device="cpu")(num_samples=3)
     assert texts != Pipeline.from_pretrained(run, device="cpu", raw_weights=True)(num_samples=3)
@@ -46,7 +76,9 @@ def test_sampling_validation_and_testing_all_use_the_ema(jobs):
         elf(command, "--ckpt_path", run / "checkpoints/last.ckpt", "--trainer.accelerator", "cpu")
         folder = run / f"samples/{split}-step-00000004"
         assert texts == [record["generated"] for record in records(max(folder.glob("*.jsonl")))]
-        assert json.loads((folder / "metrics.json").read_text())["loss"] == pytest.approx(events(run).Scalars("validation/loss")[0].value)
+        assert json.loads((folder / "metrics.json").read_text())["loss"] == pytest.approx(
+            events(run).Scalars("validation/loss")[0].value
+        )
 
 
 @pytest.mark.parametrize(("warmup", "kept"), [(False, 0.9999), (True, 2 / 11)])
@@ -65,7 +97,9 @@ def test_test_scores_every_row_once_and_never_sees_the_references(runs, files):
     rows = records(files / "validation.jsonl")
     Path("other.jsonl").write_text("".join(json.dumps(row | {"target": "something else"}) + "\n" for row in rows))
     for name, flags in ("own", []), ("other", ["--data.test", "other.jsonl"]):
-        elf("test", "--weights", runs["pairs"], "--trainer.default_root_dir", name, "--evaluation.batch_size", 3, *flags)
+        elf(
+            "test", "--weights", runs["pairs"], "--trainer.default_root_dir", name, "--evaluation.batch_size", 3, *flags
+        )
     own, other = (records(next(Path(name).glob("samples/*/*.jsonl"))) for name in ("own", "other"))
     assert [(r["source"], r["reference"]) for r in own] == [(row["source"], row["target"]) for row in rows]
     assert [r["generated"] for r in own] == [r["generated"] for r in other]
@@ -77,7 +111,17 @@ def test_test_scores_every_row_once_and_never_sees_the_references(runs, files):
 def test_flags_beat_a_checkpoint_and_a_test_leaves_the_runs_files_alone(runs):
     run = shutil.copytree(runs["text"], Path("run"))
     before = [(run / name).read_bytes() for name in ("config.yaml", "frontier.json")]
-    elf("test", "--ckpt_path", run / "checkpoints/last.ckpt", "--sampler.steps", 5, "--evaluation.num_samples", 2, "--evaluation.seeds", "[1, 2]")
+    elf(
+        "test",
+        "--ckpt_path",
+        run / "checkpoints/last.ckpt",
+        "--sampler.steps",
+        5,
+        "--evaluation.num_samples",
+        2,
+        "--evaluation.seeds",
+        "[1, 2]",
+    )
     metrics = json.loads((run / "metrics.json").read_text())
     assert (metrics["passes"], metrics["protocol"]["samples"]) == (6, 2) and metrics["errors"]["gen_ppl"] > 0
     assert before == [(run / name).read_bytes() for name in ("config.yaml", "frontier.json")]
@@ -85,7 +129,9 @@ def test_flags_beat_a_checkpoint_and_a_test_leaves_the_runs_files_alone(runs):
 
 def test_fine_tuning_starts_afresh_from_the_ema_and_learns_new_words(runs):
     Path("new.txt").write_text("purple elephant dances\n" * 200)
-    tuned = checkpoint(fit("tuned", "--weights", runs["text"], "--data.train", "new.txt", "--trainer.max_steps", 1, *NO_SAMPLES))
+    tuned = checkpoint(
+        fit("tuned", "--weights", runs["text"], "--data.train", "new.txt", "--trainer.max_steps", 1, *NO_SAMPLES)
+    )
     source = checkpoint(runs["text"])
     assert tuned["global_step"] == tuned["optimizer_states"][0]["param_groups"][0]["step"] == 1
     # The first step's rate is zero, so the weights are still those that it started from.
@@ -98,7 +144,9 @@ def test_fine_tuning_starts_afresh_from_the_ema_and_learns_new_words(runs):
 
 def test_kept_embeddings_give_the_same_losses(jobs, runs):
     run = fit("run", *jobs["pairs"], "--model.embedding_cache_gb", 0.0006, *NO_SAMPLES)  # room for 18 of 22 rows
-    kept, plain = ([event.value for event in events(folder).Scalars("train/loss")][:4] for folder in (run, runs["pairs"]))
+    kept, plain = (
+        [event.value for event in events(folder).Scalars("train/loss")][:4] for folder in (run, runs["pairs"])
+    )
     assert kept == pytest.approx(plain, rel=1e-3) and kept != plain
 
 
@@ -122,9 +170,17 @@ def test_every_experiment_builds(cli, experiment):
 
 
 def test_the_papers_experiments_have_its_settings(cli):
-    for experiment, epochs, length, noise in ("owt/elf_b", 5, 1024, 5), ("wmt14/elf_b", 100, 128, 1), ("xsum/elf_b", 100, 1088, 1):
+    for experiment, epochs, length, noise in (
+        ("owt/elf_b", 5, 1024, 5),
+        ("wmt14/elf_b", 100, 128, 1),
+        ("xsum/elf_b", 100, 1088, 1),
+    ):
         built = cli.build(compose([experiment]))
-        assert (built.trainer.max_epochs, built.data.layout.length, built.model.objective.decode_noise_scale) == (epochs, length, noise)
+        assert (built.trainer.max_epochs, built.data.layout.length, built.model.objective.decode_noise_scale) == (
+            epochs,
+            length,
+            noise,
+        )
         assert (built.data.batch_size, built.ema.decay, built.ema.warmup) == (512, 0.9999, False)
 
 
@@ -194,7 +250,9 @@ def test_bad_input_stops_before_training(jobs, flags, message):
 
 def test_a_t5_tokenizer_with_other_pieces_does_not_fit_the_encoder(jobs, runs):
     Path("mine").mkdir()
-    Path("mine/tokenizer.json").write_text(Pipeline.from_pretrained(runs["text"]).tokenizer.definition.replace('"▁dog"', '"▁dgo"'))
+    Path("mine/tokenizer.json").write_text(
+        Pipeline.from_pretrained(runs["text"]).tokenizer.definition.replace('"▁dog"', '"▁dgo"')
+    )
     assert "does not fit the encoder 'google-t5/t5-small'" in refusal("fit", *jobs["text"], "--data.tokenizer", "mine")
 
 

@@ -19,7 +19,10 @@ def test_a_sample_follows_from_its_seed_and_number(runs):
 def test_given_noise_replaces_the_seed(runs):
     pipeline, noise = Pipeline.from_pretrained(runs["pairs"], device="cpu"), torch.randn(2, 32, 512)
     sources, sampler = ["ein Hund", "eine Katze"], Sampler(4, 0.0, 1.0, 2.0, "uniform")
-    tokens = [[s.tokens for b in pipeline.stream(range(2), sources, sampler, seed, 1, n) for s in b] for seed, n in ((0, noise), (1, noise), (0, None))]
+    tokens = [
+        [s.tokens for b in pipeline.stream(range(2), sources, sampler, seed, 1, n) for s in b]
+        for seed, n in ((0, noise), (1, noise), (0, None))
+    ]
     assert tokens[0] == tokens[1] != tokens[2]
     with pytest.raises(ElfError, match=r"shape \(2, 32, 512\)"):
         pipeline(sources, noise=noise[:, :5])
@@ -30,8 +33,15 @@ def test_output_line_i_belongs_to_input_line_i(runs, capsys):
     for output in "out.jsonl", "out.txt":
         elf("generate", "--weights", runs["pairs"], "--input", "in.txt", "--output", output, "--batch_size", 3)
     rows = records("out.jsonl")
-    assert [(row["id"], row["source"][:5], row["source_cut"]) for row in rows] == [(0, "ein H", False), (1, "", False), (2, "Katze", True), (3, "ein\u2028B", False)]
-    assert rows[1]["generated"] == "" and Path("out.txt").read_text() == "".join(row["generated"] + "\n" for row in rows)
+    assert [(row["id"], row["source"][:5], row["source_cut"]) for row in rows] == [
+        (0, "ein H", False),
+        (1, "", False),
+        (2, "Katze", True),
+        (3, "ein\u2028B", False),
+    ]
+    assert rows[1]["generated"] == "" and Path("out.txt").read_text() == "".join(
+        row["generated"] + "\n" for row in rows
+    )
     assert "1 of 4 sources were cut" in capsys.readouterr().err
     elf("generate", "--weights", runs["pairs"], "--source", "ein Hund")
     assert capsys.readouterr().out == rows[0]["generated"] + "\n"
@@ -67,7 +77,9 @@ def test_bad_requests_are_named(runs):
     Path("in.txt").write_text("ein Hund\n")
     assert "takes no source" in refusal("generate", "--weights", runs["text"], "--source", "a")
     assert "needs a source" in refusal("generate", "--weights", runs["pairs"], "--num_samples", 2)
-    assert "overwrite its input" in refusal("generate", "--weights", runs["pairs"], "--input", "in.txt", "--output", "in.txt")
+    assert "overwrite its input" in refusal(
+        "generate", "--weights", runs["pairs"], "--input", "in.txt", "--output", "in.txt"
+    )
     assert "Cannot use the device" in refusal("generate", "--weights", runs["text"], "--device", "abacus")
     assert "--sampler.step" in refusal("generate", "--weights", runs["text"], "--sampler.step", 3)
 
@@ -79,7 +91,10 @@ def imported(*arguments):
 
 def test_start_up_imports_only_what_it_needs(runs):
     assert "torch" not in imported("--help")
-    text, pairs = imported("generate", "--weights", runs["text"]), imported("generate", "--weights", runs["pairs"], "--source", "a")
+    text, pairs = (
+        imported("generate", "--weights", runs["text"]),
+        imported("generate", "--weights", runs["pairs"], "--source", "a"),
+    )
     assert "torch" in text and "transformers" not in text and not {"lightning", "datasets"} & (text | pairs)
 
 

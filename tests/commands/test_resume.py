@@ -51,7 +51,18 @@ def test_kept_embeddings_resume_to_the_same_bits(job):
 
 def test_a_checkpoint_alone_is_enough_to_resume(job, runs):
     again(job, "--trainer.max_steps", 5)
-    assert_same_run(fit("elsewhere", "--ckpt_path", "run/checkpoints/last.ckpt", "--trainer.max_steps", 8, "--trainer.accelerator", "cpu"), runs["pairs"])
+    assert_same_run(
+        fit(
+            "elsewhere",
+            "--ckpt_path",
+            "run/checkpoints/last.ckpt",
+            "--trainer.max_steps",
+            8,
+            "--trainer.accelerator",
+            "cpu",
+        ),
+        runs["pairs"],
+    )
 
 
 def test_a_signal_during_an_evaluation_stops_it(job, monkeypatch):
@@ -72,7 +83,12 @@ def test_checkpoints_come_by_steps_and_by_the_clock_and_few_are_kept(job):
 def test_a_resume_applies_what_it_can_and_refuses_the_rest(job, runs):
     shutil.copytree(runs["pairs"], "run")
     resume = [*job, "--ckpt_path", "run/checkpoints/last.ckpt", "--trainer.max_steps", 9]
-    for flag, value in ("--data.batch_size", 4), ("--seed", 1), ("--model.network.depth", 2), ("--model.optimizer", "AdamW"):
+    for flag, value in (
+        ("--data.batch_size", 4),
+        ("--seed", 1),
+        ("--model.network.depth", 2),
+        ("--model.optimizer", "AdamW"),
+    ):
         assert f"cannot continue with {flag[2:]}: " in refusal(*resume, flag, value)
     again(resume, "--model.optimizer.lr", 0.5)
     assert events("run").Scalars("train/lr")[-1].value == 0.5
@@ -145,7 +161,16 @@ def test_a_disk_that_turns_read_only_leaves_the_last_checkpoint_whole(job, monke
 
 def test_a_failing_evaluation_loses_no_training(jobs, runs, monkeypatch):
     monkeypatch.setattr(Judge, "score", lambda *_: 1 / 0)
-    job = ["fit", *jobs["text"], "--trainer.max_steps", 8, "--evaluation.every_n_steps", 3, "--trainer.default_root_dir", "run"]
+    job = [
+        "fit",
+        *jobs["text"],
+        "--trainer.max_steps",
+        8,
+        "--evaluation.every_n_steps",
+        3,
+        "--trainer.default_root_dir",
+        "run",
+    ]
     with pytest.warns(UserWarning, match="evaluation at step 3 failed: ZeroDivisionError"):
         assert "Training is complete and saved" in refusal(*job)
     assert_same_run("run", runs["text"])
@@ -167,6 +192,6 @@ def test_a_run_killed_twenty_times_ends_like_the_unbroken_one(jobs):
         process.kill()
         finish(process, succeeds=False)
         during_a_save += any(folder.glob(".*.tmp"))
-    print(f"{during_a_save} of 20 kills came during a save; the last left the run at step {checkpoint('run')['global_step']}")
+    print(f"{during_a_save} of 20 kills came during a save, the last at step {checkpoint('run')['global_step']}")
     assert during_a_save >= 3
     assert_same_run(fit("run", *job), fit("unbroken", *job))

@@ -17,7 +17,13 @@ from elf_lightning.data.modules import PairDataModule
 from elf_lightning.data.sources import open_source
 from tests.running import NO_SAMPLES, assert_same_run, fit
 
-PAIRS = [("NA", "null"), ("007", "2.50"), ("Grüße, Welt; ja", 'He said "hi", twice'), ("eins zwei", "one two"), ("=1+1", "True")]
+PAIRS = [
+    ("NA", "null"),
+    ("007", "2.50"),
+    ("Grüße, Welt; ja", 'He said "hi", twice'),
+    ("eins zwei", "one two"),
+    ("=1+1", "True"),
+]
 
 
 def delimited(rows=PAIRS, header=("source", "target"), **options):
@@ -90,7 +96,10 @@ def test_parallel_files_skip_lines_that_are_blank_in_both():
 
 
 def test_a_scripts_tsv_keeps_its_quotation_marks():
-    assert read(write("a.tsv", 'source\ttarget\n"Ja", sagte er.\t"Yes\nb\tc\n')) == [('"Ja", sagte er.', '"Yes'), ("b", "c")]
+    assert read(write("a.tsv", 'source\ttarget\n"Ja", sagte er.\t"Yes\nb\tc\n')) == [
+        ('"Ja", sagte er.', '"Yes'),
+        ("b", "c"),
+    ]
 
 
 CELL = st.text('ab,;"\t\n é', min_size=1, max_size=8).map(lambda text: f"x{text}y")
@@ -154,7 +163,12 @@ def test_a_row_past_the_limit_is_refused(name, content):
 def test_what_a_document_is_in_plain_text():
     assert documents(write("blocks.txt", "\ufeffa\r\nb\r\n\r\nc\r\n")) == ["a\nb", "c"]
     assert documents(write("lines.txt", "\na\nb\n\n")) == ["a", "b"]
-    write("folder/1.txt", "a\n\nb"), write("folder/2.txt", "c"), write("folder/.hidden.txt", "d"), write("folder/e.png", b"\xff")
+    (
+        write("folder/1.txt", "a\n\nb"),
+        write("folder/2.txt", "c"),
+        write("folder/.hidden.txt", "d"),
+        write("folder/e.png", b"\xff"),
+    )
     assert documents("folder") == ["a\n\nb", "c"]
 
 

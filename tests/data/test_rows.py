@@ -127,7 +127,14 @@ def test_the_parser_takes_the_grammars_stories_and_no_others():
     stories = texts(GrammarDataModule(stories=300, hold_out=0).rows("train"))
     assert len(set(stories)) == 300 and all(map(grammar.is_valid, stories))
     story = "Anna found the red ball in the park. She showed it to her mother. Then Anna kept the ball."
-    changes = [("She", "He"), ("her ", "his "), ("Then Anna", "Then Mary"), ("the ball.", "the key."), (" it", ""), (story, "")]
+    changes = [
+        ("She", "He"),
+        ("her ", "his "),
+        ("Then Anna", "Then Mary"),
+        ("the ball.", "the key."),
+        (" it", ""),
+        (story, ""),
+    ]
     assert grammar.is_valid(story) and not any(grammar.is_valid(story.replace(*change)) for change in changes)
 
 
@@ -155,7 +162,9 @@ def hub(monkeypatch):
     monkeypatch.setattr(datasets, "load_dataset", load)
     monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda name, **_: f"hub/{name}")
     monkeypatch.setattr(huggingface_hub.HfApi, "dataset_info", lambda *_, **__: SimpleNamespace(sha="f" * 40))
-    monkeypatch.setattr(huggingface_hub.HfApi, "list_repo_files", lambda _, name, **__: [p.name for p in Path("hub", name).iterdir()])
+    monkeypatch.setattr(
+        huggingface_hub.HfApi, "list_repo_files", lambda _, name, **__: [p.name for p in Path("hub", name).iterdir()]
+    )
     return asked
 
 
@@ -164,7 +173,13 @@ def hub(monkeypatch):
     [
         ("owt/elf_b", "Skylion007/openwebtext", "plain_text", "79d93d78", lambda text: {"text": text}),
         ("wmt14/elf_b", "wmt/wmt14", "de-en", "b199e406", lambda text: {"translation": {"de": "ja", "en": text}}),
-        ("xsum/elf_b", "EdinburghNLP/xsum", "default", "7d4d486c", lambda text: {"document": "a", "summary": text, "id": "1"}),
+        (
+            "xsum/elf_b",
+            "EdinburghNLP/xsum",
+            "default",
+            "7d4d486c",
+            lambda text: {"document": "a", "summary": text, "id": "1"},
+        ),
     ],
 )
 def test_the_papers_sets_are_read_at_their_revisions_with_their_splits(hub, experiment, name, config, revision, row):
@@ -172,7 +187,9 @@ def test_the_papers_sets_are_read_at_their_revisions_with_their_splits(hub, expe
     for split in splits:
         datasets.Dataset.from_list([row(split)]).to_parquet(f"hub/{name}/{config}/{split}-00000-of-00001.parquet")
     files = [{"split": split, "path": f"{config}/{split}-*"} for split in splits]
-    Path(f"hub/{name}/README.md").write_text(f"---\nconfigs: {json.dumps([{'config_name': config, 'data_files': files}])}\n---\n")
+    Path(f"hub/{name}/README.md").write_text(
+        f"---\nconfigs: {json.dumps([{'config_name': config, 'data_files': files}])}\n---\n"
+    )
     data = instantiate(RowDataModule, compose([experiment]), "data")
     assert [texts(data.rows(split)) for split in splits] == [[split] for split in splits]
     assert [asked[:8] for asked in hub] == [revision] * len(splits)

@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 from elf_lightning import ElfError, Sampler
-from elf_lightning.callbacks.generation import _data_name
 from elf_lightning.data.modules import RowDataModule
 from elf_lightning.evaluation import plots, published, sweep, tables
 from elf_lightning.evaluation.comparison import gen_ppl_at
+from elf_lightning.evaluation.examples import data_name
 from elf_lightning.evaluation.judge import GPT2_LARGE
 from elf_lightning.evaluation.report import Point, Protocol, Report, is_collapsed
 from elf_lightning.experiments import compose
@@ -45,7 +45,12 @@ def test_what_else_counts_as_collapsed(change):
 
 
 def test_matched_entropy_interpolates_and_never_extrapolates_or_leans_on_a_collapse():
-    assert [gen_ppl_at(run().points, entropy) for entropy in (5.5, 5.4, 5.3, 3.0)] == [None, 100, pytest.approx(50), None]
+    assert [gen_ppl_at(run().points, entropy) for entropy in (5.5, 5.4, 5.3, 3.0)] == [
+        None,
+        100,
+        pytest.approx(50),
+        None,
+    ]
 
 
 def test_seeds_give_a_mean_and_a_standard_error():
@@ -61,7 +66,9 @@ def test_a_sweep_is_every_combination_after_the_models_own_sampler():
             sweep.samplers(Sampler(), bad)
 
 
-@pytest.mark.parametrize("change", [{"judge": "openai-community/gpt2"}, {"length": 64}, {"samples": 8}, {"data": "mine"}])
+@pytest.mark.parametrize(
+    "change", [{"judge": "openai-community/gpt2"}, {"length": 64}, {"samples": 8}, {"data": "mine"}]
+)
 def test_published_points_appear_only_under_the_papers_protocol(change):
     assert {"ELF-B (published)", "Duo+DCD (published)"} <= set(legend(run()))
     assert not any("published" in label for label in legend(run(replace(PAPER, **change))))
@@ -82,7 +89,9 @@ def test_each_release_is_tested_by_the_papers_protocol(experiment, samples, figu
     settings = compose([experiment])
     data, sampler = instantiate(RowDataModule, settings, "data"), instantiate(Sampler, settings, "sampler")
     layout, evaluation = data.layout, settings["evaluation"]
-    protocol = Protocol(layout.task, layout.length, layout.source_length, evaluation["judge"], "", samples, _data_name(data, "test"))
+    protocol = Protocol(
+        layout.task, layout.length, layout.source_length, evaluation["judge"], "", samples, data_name(data, "test")
+    )
     assert published.paper_figures(protocol, evaluation["paper_system"], sampler) == figures
     assert published.paper_figures(protocol, evaluation["paper_system"], replace(sampler, time_grid="uniform")) == {}
 
@@ -93,7 +102,12 @@ def test_frontier_compares_runs_at_matched_entropy(capsys):
     rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in capsys.readouterr().out.splitlines()]
     assert ["one", "50.0", "–"] in rows and ["two $", "100.0", "–"] in rows
     assert ["one", "guidance=2", "25.00", "5.200", "5e+06 + unknown earlier", "2e+12"] in rows
-    assert {path.name for path in Path("out").iterdir()} == {"frontier.png", "steps.png", "seconds.png", "comparison.md"}
+    assert {path.name for path in Path("out").iterdir()} == {
+        "frontier.png",
+        "steps.png",
+        "seconds.png",
+        "comparison.md",
+    }
 
 
 @pytest.mark.parametrize("change", [{"judge": "other"}, {"length": 64}])

@@ -15,17 +15,28 @@ def score(capsys, *arguments):
     return json.loads(capsys.readouterr().out)
 
 
-@pytest.mark.parametrize(("judge", "right"), [("gpt2", 24.782), pytest.param("gpt2-large", 25.381, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("judge", "right"), [("gpt2", 24.782), pytest.param("gpt2-large", 25.381, marks=pytest.mark.slow)]
+)
 def test_the_judge_gives_the_right_answers(shared, capsys, judge, right):
     figures = score(capsys, shared / "elf_outputs/owt_32_steps.jsonl", "--judge", f"openai-community/{judge}")
-    assert (round(figures["gen_ppl"], 3), round(figures["entropy"], 4), figures["scored_tokens"]) == (right, 5.2479, 7749)
+    assert (round(figures["gen_ppl"], 3), round(figures["entropy"], 4), figures["scored_tokens"]) == (
+        right,
+        5.2479,
+        7749,
+    )
 
 
 def test_bleu_and_rouge_give_the_right_answers(shared, capsys):
     references = [row["translation"]["en"] for row in records(shared / "wmt14_de-en/validation.jsonl")[:1000]]
     Path("references.txt").write_text("\n".join(references))
     figures = score(capsys, shared / "elf_outputs/wmt14_validation.jsonl", "--references", "references.txt")
-    assert [round(figures[name], 3) for name in ("bleu", "rouge1", "rouge2", "rougeL")] == [25.834, 59.050, 33.309, 53.819]
+    assert [round(figures[name], 3) for name in ("bleu", "rouge1", "rouge2", "rougeL")] == [
+        25.834,
+        59.050,
+        33.309,
+        53.819,
+    ]
     assert "case:lc|eff:yes" in figures["bleu_signature"] and "gen_ppl" not in figures
 
 
@@ -43,7 +54,9 @@ def test_the_metric_pools_tokens_and_averages_entropies():
     metric = GenPerplexityAndEntropy()
     metric.update([TextScore(2.0, 1, 1.0), None])
     metric.update([TextScore(6.0, 3, 2.0)])
-    assert {name: value.item() for name, value in metric.compute().items()} == pytest.approx({"gen_ppl": math.e**2, "entropy": 1.5})
+    assert {name: value.item() for name, value in metric.compute().items()} == pytest.approx(
+        {"gen_ppl": math.e**2, "entropy": 1.5}
+    )
 
 
 def test_variety():
@@ -59,6 +72,12 @@ def test_an_empty_output_is_scored_and_a_files_last_blank_lines_are_not(capsys):
 
 
 def test_outputs_and_references_that_do_not_match_are_refused():
-    Path("out.txt").write_text("a\nb\nc\n"), Path("short.txt").write_text("a\nb\n"), Path("gap.txt").write_text("a\n\nc\n")
-    assert "out.txt has 3 outputs, but short.txt has 2 references: line 3" in refusal("score", "out.txt", "--references", "short.txt")
+    (
+        Path("out.txt").write_text("a\nb\nc\n"),
+        Path("short.txt").write_text("a\nb\n"),
+        Path("gap.txt").write_text("a\n\nc\n"),
+    )
+    assert "out.txt has 3 outputs, but short.txt has 2 references: line 3" in refusal(
+        "score", "out.txt", "--references", "short.txt"
+    )
     assert "gap.txt, line 2: the reference is missing" in refusal("score", "out.txt", "--references", "gap.txt")

@@ -64,7 +64,11 @@ def test_draws_have_the_papers_distributions():
     assert (draws.decode.sum(), draws.use_self_cond.sum()) == (800, 1600)
     assert draws.drop_source.float().mean() == pytest.approx(0.1, abs=0.02)
     assert (draws.guidance.min(), draws.guidance.median(), draws.guidance.max()) == pytest.approx((0.5, 2, 5), abs=0.1)
-    for values, mean, std in (draws.times.logit(), -1.5, 0.8), (draws.decode_level.logit(), 0.8, 0.8), (draws.noise, 0, 1):
+    for values, mean, std in (
+        (draws.times.logit(), -1.5, 0.8),
+        (draws.decode_level.logit(), 0.8, 0.8),
+        (draws.noise, 0, 1),
+    ):
         assert (values.mean(), values.std()) == pytest.approx((mean, std), abs=0.05)
 
 

@@ -16,7 +16,9 @@ def test_checkpoint_7_through_the_public_loader_gives_the_authors_samples(case):
     guidance = torch.full((3,), float(omega))
     field = Field(network, values["source"], values["is_source"] & case.startswith("pairs"), guidance, w)
     fresh = iter(values["step_noise"])
-    *_, (z, _) = Sampler(6, gamma).integrate(field, values["times"].repeat(3, 1), values["initial_noise"], fresh.__next__)
+    *_, (z, _) = Sampler(6, gamma).integrate(
+        field, values["times"].repeat(3, 1), values["initial_noise"], fresh.__next__
+    )
     assert error(z, values[f"{case}/z"]) < 1e-4
     assert torch.equal(network.decode(z, guidance), values[f"{case}/tokens"])
 
@@ -58,7 +60,9 @@ def test_passes_count_both_guidance_passes_and_the_decoding():
     assert (Sampler(steps=8).passes, Sampler(steps=8, source_guidance=2).passes) == (9, 17)
 
 
-@pytest.mark.parametrize("bad", [{"steps": 0}, {"steps": 2.5}, {"gamma": -1}, {"guidance": float("nan")}, {"rule": "x"}])
+@pytest.mark.parametrize(
+    "bad", [{"steps": 0}, {"steps": 2.5}, {"gamma": -1}, {"guidance": float("nan")}, {"rule": "x"}]
+)
 def test_a_bad_setting_is_named(bad):
     with pytest.raises(ElfError, match=next(iter(bad))):
         Sampler(**bad)

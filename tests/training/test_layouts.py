@@ -4,7 +4,19 @@ from pathlib import Path
 
 import pytest
 
-from tests.running import NO_SAMPLES, assert_same_run, checkpoint, events, fault, finish, fit, free_port, records, report, start
+from tests.running import (
+    NO_SAMPLES,
+    assert_same_run,
+    checkpoint,
+    events,
+    fault,
+    finish,
+    fit,
+    free_port,
+    records,
+    report,
+    start,
+)
 
 TWO = ["--trainer.devices", 2]
 
@@ -18,7 +30,9 @@ def assert_same_result(run, plain):
     for file in Path(plain).glob("samples/step-00000008/*.jsonl"):
         assert records(Path(run, file.relative_to(plain))) == records(file)
     for ours, theirs in zip(report(run)["points"], report(plain)["points"], strict=True):
-        assert ours["figures"] | {"seconds_per_sample": 0} == pytest.approx(theirs["figures"] | {"seconds_per_sample": 0}, rel=1e-4)
+        assert ours["figures"] | {"seconds_per_sample": 0} == pytest.approx(
+            theirs["figures"] | {"seconds_per_sample": 0}, rel=1e-4
+        )
     for tag in "train/loss", "validation/loss":
         assert events(run).Scalars(tag)[-1].value == pytest.approx(events(plain).Scalars(tag)[-1].value, rel=1e-4)
 
@@ -40,14 +54,31 @@ def test_two_processes(jobs, runs, task, strategy):
 
 @pytest.mark.parametrize(("task", "strategy"), [("text", "ddp"), ("pairs", "fsdp")])
 def test_two_nodes_under_torchrun(jobs, runs, task, strategy):
-    arguments = command(jobs, task, "--config", f"hardware/{strategy}", "--trainer.num_nodes", 2, "--trainer.devices", 1)
-    torchrun = ["-m", "torch.distributed.run", "--nnodes", 2, "--master-addr", "127.0.0.1", "--master-port", free_port()]
+    arguments = command(
+        jobs, task, "--config", f"hardware/{strategy}", "--trainer.num_nodes", 2, "--trainer.devices", 1
+    )
+    torchrun = [
+        "-m",
+        "torch.distributed.run",
+        "--nnodes",
+        2,
+        "--master-addr",
+        "127.0.0.1",
+        "--master-port",
+        free_port(),
+    ]
     finish(*[start(*arguments, launcher=[*torchrun, "--node-rank", rank]) for rank in (0, 1)])
     assert_same_result("run", runs[task])
 
 
 def test_a_stopped_run_moves_from_ddp_under_slurm_to_fsdp_and_back(jobs, runs):
-    slurm = {"SLURM_NTASKS": 2, "SLURM_NTASKS_PER_NODE": 2, "SLURM_NODEID": 0, "SLURM_JOB_ID": 1, "SLURM_JOB_NAME": "elf"}
+    slurm = {
+        "SLURM_NTASKS": 2,
+        "SLURM_NTASKS_PER_NODE": 2,
+        "SLURM_NODEID": 0,
+        "SLURM_JOB_ID": 1,
+        "SLURM_JOB_NAME": "elf",
+    }
     slurm |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
     ddp, fsdp = (command(jobs, "text", "--config", f"hardware/{name}", *TWO) for name in ("ddp", "fsdp"))
     stop = fault("Signal", step=3, name="SIGUSR1", rank=1)
@@ -59,7 +90,17 @@ def test_a_stopped_run_moves_from_ddp_under_slurm_to_fsdp_and_back(jobs, runs):
 
 
 def test_a_rank_without_any_sample(runs):
-    flags = ["--config", "hardware/fsdp", *TWO, "--trainer.accelerator", "cpu", "--evaluation.num_samples", 1, "--data.loss_rows", 1]
+    flags = [
+        "--config",
+        "hardware/fsdp",
+        *TWO,
+        "--trainer.accelerator",
+        "cpu",
+        "--evaluation.num_samples",
+        1,
+        "--data.loss_rows",
+        1,
+    ]
     finish(start("test", "--weights", runs["pairs"], "--trainer.default_root_dir", "run", *flags))
     (file,) = Path("run").glob("samples/*/*.jsonl")
     assert records(file) == records(runs["pairs"] / "samples/step-00000008/guidance=1.jsonl")[:1]

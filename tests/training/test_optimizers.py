@@ -54,7 +54,10 @@ def test_the_gram_iteration_stays_stable_at_tf32s_precision(monkeypatch):
 
 def test_adamw_equals_torchs():
     ours, theirs = torch.ones(3, 4), torch.ones(3, 4)
-    optimizers = AdamW([("w", ours)], 0.1, weight_decay=0.2), torch.optim.AdamW([theirs], 0.1, (0.9, 0.95), weight_decay=0.2)
+    optimizers = (
+        AdamW([("w", ours)], 0.1, weight_decay=0.2),
+        torch.optim.AdamW([theirs], 0.1, (0.9, 0.95), weight_decay=0.2),
+    )
     for _ in range(4):
         ours.grad = theirs.grad = torch.randn(3, 4)
         for optimizer in optimizers:

@@ -31,12 +31,19 @@ def edit_config(folder, change):
 @pytest.mark.parametrize("task", ["text", "pairs"])
 def test_a_checkpoint_and_its_export_write_the_same_at_any_batch_size(runs, files, task):
     folder = export(runs[task] / "checkpoints/last.ckpt")
-    assert {path.name for path in folder.iterdir()} == {"model.safetensors", "config.json", "tokenizer.json", "README.md"}
+    assert {path.name for path in folder.iterdir()} == {
+        "model.safetensors",
+        "config.json",
+        "tokenizer.json",
+        "README.md",
+    }
     assert str(files.parent) not in (folder / "config.json").read_text() + (folder / "README.md").read_text()
     request = {"num_samples": 5} if task == "text" else {"sources": ["ein Hund", "der Baum unter Haus", "rot"]}
     texts = Pipeline.from_pretrained(runs[task], device="cpu")(**request)
     assert any(texts)
-    assert all(Pipeline.from_pretrained(folder, device="cpu")(**request, batch_size=size) == texts for size in (1, 2, 8))
+    assert all(
+        Pipeline.from_pretrained(folder, device="cpu")(**request, batch_size=size) == texts for size in (1, 2, 8)
+    )
 
 
 def test_an_export_can_be_tested_and_fine_tuned(runs, files):
@@ -80,7 +87,9 @@ def hub(monkeypatch):
             shutil.copy(Path("hub", name, file), "downloads")
         return "downloads"
 
-    monkeypatch.setattr(huggingface_hub.HfApi, "list_repo_files", lambda _, name: [p.name for p in Path("hub", name).iterdir()])
+    monkeypatch.setattr(
+        huggingface_hub.HfApi, "list_repo_files", lambda _, name: [p.name for p in Path("hub", name).iterdir()]
+    )
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
 
 
@@ -90,7 +99,10 @@ def test_a_release_needs_no_config_and_its_highest_step_is_taken(hub, monkeypatc
     monkeypatch.setitem(authors.RELEASES, name, str(FOLDER / "checkpoint_7.yaml"))
     (folder := Path("hub", name)).mkdir(parents=True)
     content = torch.load(FOLDER / "checkpoint_7")
-    torch.save(content | {"ema_params1": {f"_orig_mod.{k}": t for k, t in content["ema_params1"].items()}}, folder / "checkpoint_10")
+    torch.save(
+        content | {"ema_params1": {f"_orig_mod.{k}": t for k, t in content["ema_params1"].items()}},
+        folder / "checkpoint_10",
+    )
     (folder / "checkpoint_9").write_text("older")
     assert Pipeline.from_pretrained(name, device="cpu")(num_samples=2) == reference_pipeline()(num_samples=2)
     assert [path.name for path in Path("downloads").iterdir()] == ["checkpoint_10"]
@@ -126,7 +138,9 @@ def test_weights_that_do_not_fit_the_config(runs, jobs):
     assert "'inputs.narrow.weight' is (8, 16) in the weights and (128, 512) in the config" in message
     Path("flan.yaml").write_text("model: {embedder: {name: google/flan-t5-small}}")
     assert "model.embedder.name" in refusal("generate", "--weights", runs["pairs"], "--config", "flan.yaml")
-    assert "a model for pairs, but the experiment is for text" in refusal("fit", *jobs["text"], "--weights", runs["pairs"])
+    assert "a model for pairs, but the experiment is for text" in refusal(
+        "fit", *jobs["text"], "--weights", runs["pairs"]
+    )
 
 
 def test_a_newer_format(runs):
@@ -156,6 +170,8 @@ def test_a_pickle_runs_no_code():
 def test_stored_settings_import_nothing(runs, monkeypatch, value, message):
     Path("planted.py").write_text("import os; os.mkdir('touched')")
     monkeypatch.syspath_prepend(".")
-    folder = edit_config(export(runs["text"]), lambda content: content["settings"]["model"]["network"].update(decoder=value))
+    folder = edit_config(
+        export(runs["text"]), lambda content: content["settings"]["model"]["network"].update(decoder=value)
+    )
     assert all(message in refusal(command, "--weights", folder) for command in ("generate", "test", "fit"))
     assert not Path("touched").exists()

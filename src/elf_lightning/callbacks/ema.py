@@ -52,7 +52,9 @@ class EMA(Callback):
         if not self.average:
             return
         trained = module.network
-        network = Network.without_weights(trained.architecture, trained.embedding_width, trained.unembedding.out_features)
+        network = Network.without_weights(
+            trained.architecture, trained.embedding_width, trained.unembedding.out_features
+        )
         tensors = {name: whole(average).to(trained.device) for name, average in self.average.items()}
         network.load_state_dict(tensors | dict(trained.named_buffers()), assign=True)
         module.evaluate_with(network.eval())
@@ -60,7 +62,8 @@ class EMA(Callback):
     def on_validation_start(self, trainer: Trainer, module: Any) -> None:
         self.install(module)
 
-    on_test_start = on_validation_start
+    def on_test_start(self, trainer: Trainer, module: Any) -> None:
+        self.install(module)
 
     def on_train_batch_start(self, trainer: Trainer, module: Any, *_: Any) -> None:
         module.evaluate_with(None)  # gives the gathered copy's memory back to training

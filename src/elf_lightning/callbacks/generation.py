@@ -1,36 +1,30 @@
 """Sampling from the EMA while training, validating and testing."""
 
 from collections.abc import Callable
-from dataclasses import asdict
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.utilities import rank_zero_warn
-from tqdm import tqdm
 
 from elf_lightning.callbacks.checkpoints import stop
 from elf_lightning.callbacks.ema import EMA
 from elf_lightning.callbacks.reporting import publish
 from elf_lightning.callbacks.stopping import SignalFlag, highest
 from elf_lightning.data.modules import RowDataModule
-from elf_lightning.data.order import share
-from elf_lightning.data.sources import HubSource
 from elf_lightning.errors import ElfError, require, require_at_least
 from elf_lightning.evaluation import published, sweep
 from elf_lightning.evaluation.evaluator import Evaluator, Record, together
+from elf_lightning.evaluation.examples import Examples, data_name
 from elf_lightning.evaluation.judge import GPT2_LARGE, Judge
-from elf_lightning.evaluation.report import Point, Protocol, Report
+from elf_lightning.evaluation.report import Protocol, Report
 from elf_lightning.evaluation.scores import Figures, Quality
 from elf_lightning.evaluation.sweep import Sweep
 from elf_lightning.flow import Sampler
 from elf_lightning.pipeline import Pipeline
 from elf_lightning.training.acceleration import accelerate
 from elf_lightning.weights.model import Description
-
-_TEST_SAMPLES = 1000
 
 
 class Generation(Callback):
@@ -73,33 +67,29 @@ class Generation(Callback):
         require_at_least(1, every_n_steps=every_n_steps, test_samples=test_samples, batch_size=batch_size)
         require(seeds and len(set(seeds)) == len(seeds), "evaluation.seeds must hold one or more different seeds.")
         require_at_least(0, num_samples=num_samples, seeds=min(seeds))
-        require(judge or quality != "gen_ppl" or not num_samples, "Gen. PPL needs a judge. Set evaluation.judge.")
         self.every_n_steps, self.seeds, self.batch_size = every_n_steps, seeds, batch_size
         self.counts = {"validation": num_samples, "test": test_samples}
         self.sweeps = {"validation": sweep or {}, "test": test_sweep or {}}
         self.judge_name, self.quality, self.paper_system = judge, quality, paper_system
+        self.judge: Judge | None = None
         self.report: Report | None = None
         self.shown: list[Record] = []
         self._real: dict[str, Figures] = {}
 
-    @cached_property
-    def judge(self) -> Judge | None:
-        return Judge(self.judge_name) if self.judge_name else None
+    def load_judge(self, split: str = "validation") -> None:
+        if self.judge is None and self.judge_name and self.counts[split] != 0:
+            self.judge = Judge(self.judge_name)
 
     def check(self, data: RowDataModule, split: str) -> None:
         """Fail now on whatever would fail at the first evaluation."""
-        for sampler in sweep.samplers(self.sampler, self.sweeps[split]):
-            require(
-                data.layout.has_source or sampler.source_guidance == 1, "source_guidance needs a source, and text has none."
-            )
-        if self.counts[split] == 0:
-            return
-        if data.layout.has_source:
-            require(len(data.rows(split)), f"There are no {split} pairs. Name some with --data.{split}.")
-            require(all(map(all, data.rows(split).texts())), f"The {split} set lacks the raw `input` and `target` texts.")
-        else:
+        samplers = sweep.samplers(self.sampler, self.sweeps[split])
+        if not data.layout.has_source:
+            require(all(s.source_guidance == 1 for s in samplers), "source_guidance needs a source, and text has none.")
             require(self.quality in ("gen_ppl", "valid"), f"evaluation.quality {self.quality} needs pairs.")
-        _ = self.judge
+        if self.counts[split] != 0:
+            require(self.judge_name or self.quality != "gen_ppl", "Gen. PPL needs a judge. Set --evaluation.judge.")
+            Examples.of(data, split, self.counts[split])
+            self.load_judge(split)
 
     def would_repeat(self, report: Report, data: RowDataModule) -> bool:
         """Whether a validation of the same weights would only make this report again."""
@@ -126,7 +116,6 @@ class Generation(Callback):
 
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:
         if trainer.state.fn != "fit":
-            require(self.counts["validation"], "evaluation.num_samples is 0, so there is nothing to score.")
             self.evaluate(trainer, module, "validation")
 
     def on_test_end(self, trainer: Trainer, module: Any) -> None:
@@ -134,62 +123,34 @@ class Generation(Callback):
 
     @torch.no_grad()
     def evaluate(self, trainer: Trainer, module: Any, split: str) -> None:
-        data, description = module.data, self.describe()
-        count, pairs, real_texts = self._examples(data, split)
-        layout, samplers = data.layout, sweep.samplers(self.sampler, self.sweeps[split])
-        protocol = self._protocol(data, split)
-        folder = _new_folder(trainer, split, description.step)
-        network = module.evaluated
+        data, description, protocol = module.data, self.describe(), self._protocol(module.data, split)
+        network, folder = module.evaluated, _new_folder(trainer, split, description.step)
         accelerate(network, module.bf16, module.compiles)
-        total = len(share(count, trainer.global_rank, trainer.world_size)) * len(samplers) * len(self.seeds)
-        with tqdm(None, "Sampling", total, leave=False, unit=" samples", delay=2, disable=None if trainer.is_global_zero else True) as bar:
-            evaluator = Evaluator(
-                Pipeline(network, module.embedder, data.tokenizer, layout, self.sampler),
-                *(count, pairs, self.judge, self.quality, self.batch_size, trainer.global_rank, trainer.world_size),
-                progress=bar,
-                check=lambda: require(not self.signals.received, "The run was asked to stop."),
-            )
-            if split not in self._real:
-                self._real[split] = evaluator.real(real_texts) if real_texts else {}
-            real = self._real[split] or ({"entropy": published.OWT_ENTROPY} if published.paper_task(protocol) else {})
-            points, shown, extras = [], {}, {}
-            for sampler in samplers:
-                label = sweep.label(sampler, sweep.varied(samplers) or ["steps"])
-                files = [folder / f"{label}{f',seed={seed}' * (len(self.seeds) > 1)}.jsonl" for seed in self.seeds]
-                runs = [evaluator.run(sampler, seed, file) for seed, file in zip(self.seeds, files, strict=True)]
-                points.append(Point.over_seeds(sampler, [figures for figures, _ in runs], real))
-                shown[label] = runs[0][1][:8]
-                extras = {name: value for name, value in runs[0][0].items() if isinstance(value, str)}
-        report = Report(self.run_name, description.step, protocol, points, self._real[split], self.seeds, description.cost)
+        evaluator = Evaluator(
+            Pipeline(network, module.embedder, data.tokenizer, data.layout, self.sampler),
+            Examples.of(data, split, self.counts[split]),
+            self.judge,
+            self.quality,
+            self.batch_size,
+            check=lambda: require(not self.signals.received, "The run was asked to stop."),
+        )
+        if split not in self._real:
+            self._real[split] = evaluator.real()
+        real = self._real[split]
+        yardstick = real or ({"entropy": published.OWT_ENTROPY} if published.paper_task(protocol) else {})
+        result = evaluator.sweep(sweep.samplers(self.sampler, self.sweeps[split]), self.seeds, yardstick, folder)
+        report = Report(self.run_name, description.step, protocol, result.points, real, self.seeds, description.cost)
+        metrics = None
         if trainer.state.fn != "fit":
-            extras |= module.held_out_losses | {"sampler": asdict(self.sampler), "settings": description.settings}
-            extras["paper"] = published.paper_figures(protocol, self.paper_system, self.sampler) or None
-        together(lambda: publish(trainer, report, split, folder, shown, extras) if trainer.is_global_zero else None)
-        self.report, self.shown = report, next(iter(shown.values()))
+            metrics = result.signatures | module.held_out_losses
+            metrics["paper"] = published.paper_figures(protocol, self.paper_system, self.sampler) or None
+            metrics |= {"scored_on": data.origin(split)[0], "settings": description.settings}
+        together(lambda: publish(trainer, report, split, folder, result.shown, metrics))
+        self.report, self.shown = report, next(iter(result.shown.values()))
 
     def _protocol(self, data: RowDataModule, split: str) -> Protocol:
-        layout, count, name = data.layout, self._examples(data, split)[0], _data_name(data, split)
+        layout, count, name = data.layout, Examples.of(data, split, self.counts[split]).count, data_name(data, split)
         return Protocol(layout.task, layout.length, layout.source_length, self.judge_name, self.quality, count, name)
-
-    def _examples(self, data: RowDataModule, split: str) -> tuple[int, list[list[str]] | None, list[str]]:
-        """The number of samples, the pairs to make them for, and real text to hold them against."""
-        if data.layout.has_source:
-            pairs = data.rows(split).texts()[: self.counts[split]]
-            return len(pairs), pairs, [reference for _, reference in pairs]
-        count = self.counts[split] or _TEST_SAMPLES
-        if not data.is_at_hand(split):
-            return count, None, []
-        # Real rows pass through the tokenizer as samples do, so both have the same length and lack the same characters.
-        rows = data.rows(split)
-        spread = sorted({i * len(rows) // count for i in range(count)}) if len(rows) else []
-        return count, None, data.tokenizer.decode(rows[i][1].tolist() for i in spread)
-
-
-def _data_name(data: RowDataModule, split: str) -> str | None:
-    source = data.origin(split)[1]
-    if isinstance(source, HubSource):
-        return source.protocol_name
-    return None if source is None else data.rows(split).digest
 
 
 def _new_folder(trainer: Trainer, split: str, step: int) -> Path:

@@ -29,7 +29,15 @@ class Monitor(Callback):
         self._steps, self._working, self._waiting = 0, 0.0, 0.0
         if self.progress_bar and trainer.is_global_zero:
             interval = 0.2 if sys.stderr.isatty() else 30  # a job's log file needs no animation
-            self._bar = tqdm(None, "Training", trainer.max_steps, initial=trainer.global_step, unit=" steps", mininterval=interval, maxinterval=interval + 10)
+            self._bar = tqdm(
+                None,
+                "Training",
+                trainer.max_steps,
+                initial=trainer.global_step,
+                unit=" steps",
+                mininterval=interval,
+                maxinterval=interval + 10,
+            )
 
     def on_train_batch_start(self, trainer: Trainer, module: Any, *_: Any) -> None:
         self._started_at = time.perf_counter()
@@ -63,4 +71,5 @@ class Monitor(Callback):
         if self._bar:
             self._bar.close()
 
-    on_exception = on_train_end
+    def on_exception(self, trainer: Trainer, *_: Any) -> None:
+        self.on_train_end(trainer)

@@ -13,36 +13,38 @@ from elf_lightning.atomic import write_text
 from elf_lightning.callbacks.monitor import log
 from elf_lightning.evaluation import plots, tables
 from elf_lightning.evaluation.evaluator import Record
+from elf_lightning.evaluation.published import paper_figures
 from elf_lightning.evaluation.report import REPORT, Report
-from elf_lightning.evaluation.scores import LABELS
+from elf_lightning.evaluation.scores import LABELS, Figures
 
 METRICS = "metrics.json"
 
 
 def publish(
-    trainer: Trainer, report: Report, split: str, folder: Path, shown: dict[str, list[Record]], extras: dict[str, Any]
+    trainer: Trainer, report: Report, split: str, folder: Path, shown: dict[str, list[Record]], metrics: Figures | None
 ) -> None:
-    """`folder` keeps this evaluation. The run's own folder shows the latest: a frontier, or a test's `metrics.json`."""
-    root, own = Path(trainer.default_root_dir), report.points[0]
-    figures = plots.draw([report])
+    """`folder` keeps this evaluation. The run's own folder shows the latest frontier, and the latest test's metrics."""
+    if not trainer.is_global_zero:
+        return
+    root, own, figures = Path(trainer.default_root_dir), report.points[0], plots.draw([report])
     # A test of one sampler does not take the place of the frontier from training.
     is_frontier = split == "validation" or len(report.points) > 1 or not (root / REPORT).exists()
     for target in (folder, root) if is_frontier else (folder,):
         plots.save(figures, target)
         report.save(target)
-    if trainer.state.fn != "fit":
-        facts = {"collapsed": own.collapsed, "errors": own.errors, "step": report.step, "split": split}
+    if metrics is not None:
+        facts = {"collapsed": own.collapsed, "errors": own.errors, "step": report.step, "sampler": asdict(own.sampler)}
         context = {"protocol": asdict(report.protocol), "real": report.real, "cost": report.cost}
-        metrics = json.dumps(own.figures | facts | context | extras, indent=2) + "\n"
         for target in (folder, root) if split == "test" else (folder,):
-            write_text(target / METRICS, metrics)
+            write_text(target / METRICS, json.dumps(own.figures | facts | context | metrics, indent=2) + "\n")
 
     section = "samples" if split == "validation" else "test"
     log(trainer, own.figures | {"collapsed": float(own.collapsed)}, section, report.step)
     log(trainer, report.cost, "cost", report.step)
+    headline = {report.protocol.quality, "gen_ppl", report.entropy}
     for point in report.points[1:]:
-        headline = {name: point.figures[name] for name in (report.protocol.quality, "gen_ppl", report.entropy) if name in point.figures}
-        log(trainer, {f"{name}/{report.label(point)}": value for name, value in headline.items()}, f"{section}_sweep", report.step)
+        scalars = {f"{name}/{report.label(point)}": value for name, value in point.figures.items() if name in headline}
+        log(trainer, scalars, f"{section}_sweep", report.step)
     texts = {f"{section}/table": tables.points_table(report)}
     texts |= {f"{section}/{label}": _samples_table(records) for label, records in shown.items()}
     show(trainer.loggers, {f"{section}/{name}": figure for name, figure in figures.items()}, texts, report.step)
@@ -65,16 +67,18 @@ def _samples_table(records: list[Record]) -> str:
     return tables.table(["No.", *columns.values()], rows, aligned=False)
 
 
-def summary(report: Report, shown: list[Record], paper: dict[str, float]) -> str:
+def summary(report: Report, shown: list[Record], paper_system: str | None = None) -> str:
     """For the terminal."""
     lines = []
     for record in shown[:5]:
         source = f"{_short(record['source'])}\n    → " if "source" in record else ""
         lines.append(f"  {source}{_short(record['generated'])}")
     lines += ["", f"Step {report.step:,}, {report.protocol.samples:,} samples a point:", tables.points_table(report)]
-    if paper:
-        rows = [[LABELS[name], tables.cell(name, report.points[0].figures), f"{value:g}"] for name, value in paper.items()]
-        lines += ["", tables.table(["", "Ours", "The paper's"], rows)]
+    if paper := paper_figures(report.protocol, paper_system, report.points[0].sampler):
+        rows = [
+            [LABELS[name], tables.cell(name, report.points[0].figures), f"{value:g}"] for name, value in paper.items()
+        ]
+        lines += ["", tables.table(["", "Ours", f"The paper's {paper_system}"], rows)]
     return "\n".join(lines)
 
 

@@ -10,7 +10,7 @@ _SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SIGUSR1") i
 
 
 class Stopped(SystemExit):
-    """Training was asked to stop, and has saved. The exit status is 128 plus the signal, so no script takes it for done."""
+    """Training has saved and stopped. Its exit status is 128 plus the signal, so no script takes it for done."""
 
     def __init__(self, received: int) -> None:
         super().__init__(128 + received)
@@ -26,7 +26,7 @@ def highest(trainer: Trainer, *values: int) -> list[int]:
 
 
 class SignalFlag(Callback):
-    """While training, SIGTERM, SIGUSR1 and Ctrl-C only set `received`. Lightning's own handlers save nothing or hang."""
+    """While training, SIGTERM, SIGUSR1 and Ctrl-C only set `received`. Lightning's handlers save nothing."""
 
     def __init__(self) -> None:
         self.received = 0
@@ -42,4 +42,5 @@ class SignalFlag(Callback):
         while self._previous:
             signal.signal(*self._previous.popitem())
 
-    on_exception = on_train_end
+    def on_exception(self, trainer: Trainer, *_: Any) -> None:
+        self.on_train_end(trainer)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_only
 
 from elf_lightning.atomic import write_text
@@ -15,6 +14,7 @@ from elf_lightning.commands.inheriting import resolve, run_folder
 from elf_lightning.commands.parsing import Inputs
 from elf_lightning.commands.rounds import Rounds
 from elf_lightning.commands.stage import Stage
+from elf_lightning.commands.trainers import tensorboard
 from elf_lightning.errors import require
 from elf_lightning.evaluation import plots, tables
 from elf_lightning.evaluation.report import Report
@@ -45,7 +45,8 @@ def main(command: str, arguments: Sequence[str]) -> None:
     objective = dict(settings["model"]["objective"])
     require(objective.pop("class_path") == "Objective", "Distillation extends the standard model.objective only.")
 
-    start, reports = teacher, []
+    start = teacher
+    reports: list[Report] = []
     for number, steps in enumerate(plan.rounds, 1):
         say(f"\nRound {number} of {len(plan.rounds)}: a student of {steps} steps")
         own = plan.settings_for(steps, settings)
@@ -59,8 +60,8 @@ def main(command: str, arguments: Sequence[str]) -> None:
         if stage.generation.report is None:
             continue
         if not reports:
-            control = Stage(cli, merge(own, {"evaluation": {"paper_system": None}}), root / "teacher")
-            reports.append(control.report_on(teacher))
+            baseline = Stage(cli, merge(own, {"evaluation": {"paper_system": None}}), root / "teacher")
+            reports.append(baseline.report_on(teacher))
         reports.append(replace(stage.generation.report, name=f"{steps}-step student"))
         _compare(reports, root)
     say(f"\nTo generate:  elf generate --weights {shlex.quote(str(stage.folder))}")
@@ -74,7 +75,9 @@ def _compare(reports: list[Report], root: Path) -> None:
     figures = {name: figure for name, figure in plots.draw(reports).items() if name in ("steps", "seconds")}
     plots.save(figures, root)
     write_text(root / "few_steps.md", table + "\n")
-    logger = TensorBoardLogger(root, name="", version="", default_hp_metric=False)
-    show([logger], {f"few_steps/{name}": f for name, f in figures.items()}, {"few_steps/table": table}, len(reports) - 1)
+    logger = tensorboard(root)
+    show(
+        [logger], {f"few_steps/{name}": f for name, f in figures.items()}, {"few_steps/table": table}, len(reports) - 1
+    )
     logger.experiment.close()
     print(f"\n{table}", flush=True)

@@ -8,7 +8,6 @@ from elf_lightning.commands.inheriting import resolve, run_folder
 from elf_lightning.commands.parsing import Inputs
 from elf_lightning.commands.stage import Stage
 from elf_lightning.errors import require
-from elf_lightning.evaluation.published import paper_figures
 
 _IN_A_TEST = {"--evaluation.num_samples": "--evaluation.test_samples", "--evaluation.sweep": "--evaluation.test_sweep"}
 
@@ -22,5 +21,5 @@ def main(command: str, arguments: Sequence[str]) -> None:
     stage.evaluate(weights, "test" if command == "test" else "validation")
     generation, report = stage.generation, stage.generation.report
     assert report is not None
-    say(summary(report, generation.shown, paper_figures(report.protocol, generation.paper_system, generation.sampler)))
+    say(summary(report, generation.shown, generation.paper_system))
     say(f"\nThe samples and figures are in {stage.folder}")

@@ -21,14 +21,17 @@ def main(command: str, arguments: Sequence[str]) -> None:
     start, asked = (None, weights) if inputs.ckpt_path else (weights, None)
     stage = Stage(cli, settings, folder)
     if settings["first_stage"] and weights is None:
-        first = merge(settings, {"first_stage": None, "evaluation": {"num_samples": 0}}, flatten(settings["first_stage"]))
+        first = merge(
+            settings, {"first_stage": None, "evaluation": {"num_samples": 0}}, flatten(settings["first_stage"])
+        )
         if 0 < settings["trainer"]["max_steps"] < first["trainer"]["max_steps"]:
             first["trainer"]["max_steps"] = settings["trainer"]["max_steps"]
+        stage.generation.load_judge()  # a bad one should not wait for the second stage
         Stage(cli, first, folder / "first_stage").fit()
         start = load_weights(folder / "first_stage")
     stage.fit(start, asked)
     if report := stage.generation.report:
-        say("\n" + summary(report, stage.generation.shown, {}))
+        say("\n" + summary(report, stage.generation.shown))
     say(f"\nTo generate:  elf generate --weights {shlex.quote(str(folder / 'checkpoints' / 'last.ckpt'))}")
     point_to_tensorboard(folder)
 

@@ -27,7 +27,9 @@ def main(command: str, arguments: Sequence[str]) -> None:
     require_comparable(reports)
     parts = [tables.runs_table(reports)]
     if reports[0].protocol.judge:
-        parts.append(tables.matched_table(reports, options.entropy) or "No curve has two sound points to match entropy on.")
+        parts.append(
+            tables.matched_table(reports, options.entropy) or "No curve has two sound points to match entropy on."
+        )
     if any("steps" in report.varied for report in reports):
         parts.append(tables.steps_table(reports))
     figures, text = plots.draw(reports), "\n\n".join(parts)

@@ -58,7 +58,9 @@ def main(command: str, arguments: Sequence[str]) -> None:
         require(any(sources), f"{options.input} is empty.")
     plain = output is None or output.suffix.lower() == ".txt"
     if output:
-        require(output.suffix.lower() not in (".csv", ".tsv", ".parquet"), "--output writes .jsonl or .txt, not tables.")
+        require(
+            output.suffix.lower() not in (".csv", ".tsv", ".parquet"), "--output writes .jsonl or .txt, not tables."
+        )
         require(not (plain and options.trajectory), "A .txt file has no room for --trajectory. Write to a .jsonl file.")
         require(not output.exists() or output.is_file(), f"--output {output} is not a regular file.")
         for given in filter(None, (options.input, locate(options.weights))):
@@ -70,7 +72,9 @@ def main(command: str, arguments: Sequence[str]) -> None:
     flags = {field.name: getattr(options, f"sampler.{field.name}") for field in fields(Sampler)}
     sampler = replace(pipeline.sampler, **{name: value for name, value in flags.items() if value is not None})
     total = len(sources) if sources else options.num_samples or 1
-    batches = pipeline.stream(range(total), sources, sampler, options.seed, options.batch_size, None, options.trajectory)
+    batches = pipeline.stream(
+        range(total), sources, sampler, options.seed, options.batch_size, None, options.trajectory
+    )
 
     cut = 0
     with _keeping(output) as file, tqdm(None, "Sampling", total, leave=False, unit=" samples", disable=None) as bar:
@@ -84,7 +88,9 @@ def main(command: str, arguments: Sequence[str]) -> None:
                 file.flush()
             bar.update(len(batch))
     if cut:
-        print(f"{cut} of {total} sources were cut to the model's {pipeline.layout.source_length} tokens.", file=sys.stderr)
+        print(
+            f"{cut} of {total} sources were cut to the model's {pipeline.layout.source_length} tokens.", file=sys.stderr
+        )
     if output:
         print(f"Wrote {total} samples to {output}", file=sys.stderr)
 

@@ -8,14 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
 from jsonargparse import ArgumentParser, Namespace, set_parsing_settings
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from elf_lightning.callbacks.checkpoints import Checkpoints
 from elf_lightning.callbacks.ema import EMA
 from elf_lightning.callbacks.generation import Generation
-from elf_lightning.commands import WEIGHTS_HELP, Parser
+from elf_lightning.commands import WEIGHTS_HELP, Parser, trainers
 from elf_lightning.commands.rounds import Rounds
 from elf_lightning.data.modules import RowDataModule
 from elf_lightning.errors import require
@@ -24,16 +23,6 @@ from elf_lightning.flow import Sampler
 from elf_lightning.settings import SHIPPED, VARIANTS, Settings, dumped, expand, explained, lookup, merge, nest
 from elf_lightning.training.module import ELF
 
-_TRAINER_DEFAULTS = {
-    "val_check_interval": 1000,
-    "check_val_every_n_epoch": None,
-    "num_sanity_val_steps": 0,
-    "use_distributed_sampler": False,
-    "enable_checkpointing": False,
-    "enable_model_summary": False,
-    "inference_mode": False,
-    "log_every_n_steps": 50,
-}
 _SPLITS = ("train", "validation", "test")
 _PATHS = (
     *(f"data.{split}{suffix}" for split in _SPLITS for suffix in ("", "_targets")),
@@ -90,7 +79,7 @@ class ExperimentCLI(LightningCLI):
             ELF,
             RowDataModule,
             subclass_mode_data=True,
-            trainer_defaults=_TRAINER_DEFAULTS,
+            trainer_defaults=trainers.DEFAULTS,
             parser_kwargs=options | {"usage": "%(prog)s --config NAME [--config OVERLAY ...] [--SETTING VALUE ...]"},
             args=["--config", json.dumps(expand(settings)), *flags] if settings else None,
             run=False,
@@ -101,7 +90,9 @@ class ExperimentCLI(LightningCLI):
     def init_parser(self, **kwargs: Any) -> LightningArgumentParser:
         parser = LightningArgumentParser(**kwargs, description="Settings come from the experiments, then from flags.")
         known = ", ".join(known_experiments())
-        parser.add_argument("-c", "--config", action="config", help=f"A YAML file or an experiment. May repeat. {known}.")
+        parser.add_argument(
+            "-c", "--config", action="config", help=f"A YAML file or an experiment. May repeat. {known}."
+        )
         return parser
 
     def add_default_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
@@ -151,12 +142,7 @@ class ExperimentCLI(LightningCLI):
         """The objects for these settings, and under `trainer` the Trainer's arguments."""
         self.complete(settings)
         with explained():
-            parts = self.parser.instantiate(self.config)
-        if parts.trainer.accelerator == "auto":
-            parts.trainer.accelerator = "cuda" if torch.cuda.is_available() else "cpu"
-        if parts.trainer.precision is None and parts.trainer.accelerator in ("cuda", "gpu"):
-            parts.trainer.precision = "bf16-mixed"
-        return parts
+            return self.parser.instantiate(self.config)
 
     def help(self) -> str:
         """The parser's own help, then the settings of every class that ships."""

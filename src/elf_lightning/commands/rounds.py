@@ -42,7 +42,9 @@ class Rounds:
     use_judge: bool = True
 
     def __post_init__(self) -> None:
-        require(self.rounds and len(set(self.rounds)) == len(self.rounds), "distill.rounds needs different step counts.")
+        require(
+            self.rounds and len(set(self.rounds)) == len(self.rounds), "distill.rounds needs different step counts."
+        )
         require_at_least(1, rounds=min(self.rounds), teacher_steps=self.teacher_steps)
         require_positive(max_epochs=self.max_epochs, max_steps=self.max_steps, lr=self.lr)
         for steps in self.rounds:

@@ -48,7 +48,8 @@ class Stories(Source):
         return [self.count, _STORY, _WORDS]
 
     def examples(self) -> Iterator[Example]:
-        rng, told = random.Random(0), set()
+        rng = random.Random(0)
+        told: set[str] = set()
         while len(told) < self.count:
             story = _tell({slot: choices[int(rng.random() * len(choices))] for slot, choices in _WORDS.items()})
             if story not in told:

@@ -70,7 +70,9 @@ class HubSet:
                 yield from read_saved(saved_set(folder, self.split) or folder)
             else:  # streamed, so that the tokens are all that reaches the disk
                 yield from _numbered(
-                    datasets.load_dataset(self.repository, self.config, split=self.split, revision=commit, streaming=True)
+                    datasets.load_dataset(
+                        self.repository, self.config, split=self.split, revision=commit, streaming=True
+                    )
                 )
         except Exception as error:  # as above
             raise self._unreachable(error) from error

@@ -18,7 +18,7 @@ class Rows:
         self.summary = json.loads((folder / "summary.json").read_text())
         self._tokens = np.memmap(folder / "tokens.bin", self.summary["dtype"], "r")
         self._ends = np.memmap(folder / "ends.bin", np.int64, "r")
-        boundary = self.summary["held_out_from"]
+        boundary: int = self.summary["held_out_from"]
         self._low, self._high = (boundary, len(self._tokens)) if held_out else (0, boundary)
         # A text row that straddles the boundary serves both sides, each with its own part.
         self._first = int(self._ends.searchsorted(self._low, "right")) // 2 if self._low else 0

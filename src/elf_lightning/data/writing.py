@@ -1,7 +1,7 @@
 """Packing examples into rows, and writing those to a folder.
 
-`tokens.bin` holds all ids in a row. `ends.bin` holds two int64 offsets for each row: where its source ends and where its
-target does. A text row is stored without its EOS, so that the held-out documents can start in the middle of one.
+`tokens.bin` holds all ids, end to end. `ends.bin` holds two int64 offsets for each row: the ends of its source and its
+target. A text row is stored without its EOS, so that the held-out documents can start in the middle of one.
 """
 
 import hashlib
@@ -77,7 +77,7 @@ def write_rows(
     vocabulary_size: int,
     hold_out: int | None,
 ) -> None:
-    """Write the rows, and keep up to `hold_out` last examples from training. None keeps all, for a split to score on."""
+    """Write the rows, and hold out up to `hold_out` last examples. None holds out all, for a split to score on."""
     last: deque[tuple[int, Example | None]] = deque(maxlen=hold_out)  # where each starts, and a pair's raw text
     examples = sources_cut = targets_cut = 0
     with (folder / "tokens.bin").open("wb") as tokens, (folder / "ends.bin").open("wb") as ends:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import distributed
 from tqdm import tqdm
@@ -15,8 +15,11 @@ from elf_lightning.data.lines import json_line
 from elf_lightning.data.order import share
 from elf_lightning.errors import ElfError, first_line
 from elf_lightning.evaluation import scores
+from elf_lightning.evaluation.examples import Examples
 from elf_lightning.evaluation.judge import Judge, TextScore
+from elf_lightning.evaluation.report import Point
 from elf_lightning.evaluation.scores import Figures
+from elf_lightning.evaluation.sweep import label, varied
 from elf_lightning.flow import Sampler
 from elf_lightning.pipeline import Pipeline
 
@@ -29,7 +32,8 @@ def together(work: Callable[[], Any]) -> list[Any]:
     try:
         result = work()
     except Exception as error:
-        failure, cause = first_line(error) if isinstance(error, ElfError) else f"{type(error).__name__}: {first_line(error)}", error
+        cause = error
+        failure = str(error) if isinstance(error, ElfError) else f"{type(error).__name__}: {first_line(error)}"
     outcomes: list[Any] = [(result, failure)]
     if distributed.is_initialized():
         outcomes = [None] * distributed.get_world_size()
@@ -39,69 +43,96 @@ def together(work: Callable[[], Any]) -> list[Any]:
     return [result for result, _ in outcomes]
 
 
+class SweepResult(NamedTuple):
+    """The points, a few records of each by its label, and what the scorers say of their own settings."""
+
+    points: list[Point]
+    shown: dict[str, list[Record]]
+    signatures: Figures
+
+
+class _Share(NamedTuple):
+    records: list[Record]
+    judged: list[TextScore | None]
+    seconds: float
+
+
 @dataclass
 class Evaluator:
-    """Scores `count` samples for a sampler. Each rank makes and judges its own share, and all get the figures.
+    """Each rank makes and judges its own share of the samples, and all get the figures.
 
     Attributes:
-        pairs: The [source, reference] of each sample, for a model that takes sources.
         check: Called between batches. It may raise to give the evaluation up.
     """
 
     pipeline: Pipeline
-    count: int
-    pairs: list[list[str]] | None
+    examples: Examples
     judge: Judge | None
     quality: str
     batch_size: int | None
-    rank: int
-    ranks: int
-    progress: tqdm
     check: Callable[[], None]
 
-    def real(self, texts: list[str]) -> Figures:
-        """The figures of real text."""
-        own = [texts[i] for i in share(len(texts), self.rank, self.ranks)]
-        return self._figures(texts, [score for part in together(lambda: self._judge(own)) for score in part])
+    def __post_init__(self) -> None:
+        self.rank, self.ranks = (
+            (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
+        )
 
-    def run(self, sampler: Sampler, seed: int, file: Path) -> tuple[Figures, list[Record]]:
-        """Sample, write the samples to `file`, and return their figures and records."""
+    def real(self) -> Figures:
+        """The figures of the real text, if there is any."""
+        texts = self.examples.real
+        own = [texts[i] for i in share(len(texts), self.rank, self.ranks)]
+        judged = [score for part in together(lambda: self._judge(own)) for score in part]
+        return self._figures(texts, judged) if texts else {}
+
+    def sweep(self, samplers: list[Sampler], seeds: list[int], real: Figures, folder: Path) -> SweepResult:
+        """Score every sampler with every seed, and write each one's samples to a file in `folder`."""
+        result = SweepResult([], {}, {})
+        total = len(share(self.examples.count, self.rank, self.ranks)) * len(samplers) * len(seeds)
+        with tqdm(None, "Sampling", total, False, unit=" samples", delay=2, disable=True if self.rank else None) as bar:
+            for sampler in samplers:
+                name, runs = label(sampler, varied(samplers) or ["steps"]), []
+                for seed in seeds:
+                    file = folder / (f"{name},seed={seed}.jsonl" if len(seeds) > 1 else f"{name}.jsonl")
+                    figures, records = self._run(sampler, seed, file, bar)
+                    runs.append(figures)
+                    result.shown.setdefault(name, records[:8])
+                    result.signatures.update({key: text for key, text in figures.items() if isinstance(text, str)})
+                result.points.append(Point.over_seeds(sampler, runs, real))
+        return result
+
+    def _run(self, sampler: Sampler, seed: int, file: Path, bar: tqdm) -> tuple[Figures, list[Record]]:
         unfinished = file.with_suffix(f".rank{self.rank}.partial")
-        parts = together(lambda: self._sample(sampler, seed, unfinished))
-        records = [record for own, _, _ in parts for record in own]
-        texts = [record["generated"] for record in records]
+        shares: list[_Share] = together(lambda: self._sample(sampler, seed, unfinished, bar))
+        records = [record for part in shares for record in part.records]
 
         def finish() -> Figures:
-            figures = {}
-            if self.rank == 0:
-                write_text(file, "".join(map(json_line, records)))
-                figures = self._figures(texts, [score for _, own, _ in parts for score in own])
-                if self.pairs:
-                    figures |= scores.against_references(texts, [reference for _, reference in self.pairs])
-            return figures
+            write_text(file, "".join(map(json_line, records)))
+            texts = [record["generated"] for record in records]
+            figures = self._figures(texts, [score for part in shares for score in part.judged])
+            return figures | (scores.against_references(texts, self.examples.real) if self.examples.pairs else {})
 
-        figures = together(finish)[0]
+        figures = together(lambda: finish() if self.rank == 0 else None)[0]
         unfinished.unlink(missing_ok=True)
-        seconds = sum(own for _, _, own in parts) / self.count
+        seconds = sum(part.seconds for part in shares) / len(records)
         return figures | {"passes": sampler.passes, "seconds_per_sample": seconds}, records
 
-    def _sample(self, sampler: Sampler, seed: int, unfinished: Path) -> tuple[list[Record], list[TextScore | None], float]:
-        indices = share(self.count, self.rank, self.ranks)
-        sources = [self.pairs[i][0] for i in indices] if self.pairs else None
+    def _sample(self, sampler: Sampler, seed: int, unfinished: Path, bar: tqdm) -> _Share:
+        indices, pairs = share(self.examples.count, self.rank, self.ranks), self.examples.pairs
+        sources = [pairs[i][0] for i in indices] if pairs else None
         records: list[Record] = []
         unfinished.parent.mkdir(parents=True, exist_ok=True)
         started = time.perf_counter()
         with unfinished.open("w", encoding="utf-8") as file:
             for batch in self.pipeline.stream(indices, sources, sampler, seed, self.batch_size):
                 for sample in batch:
-                    pair = zip(("source", "reference"), self.pairs[sample.index], strict=True) if self.pairs else ()
+                    pair = zip(("source", "reference"), pairs[sample.index], strict=True) if pairs else ()
                     records.append({"id": sample.index, "generated": sample.text, **dict(pair)})
                     file.write(json_line(records[-1]))
                 file.flush()
-                self.progress.update(len(batch))
+                bar.update(len(batch))
                 self.check()
         seconds = time.perf_counter() - started
-        return records, self._judge([record["generated"] for record in records]), seconds
+        return _Share(records, self._judge([record["generated"] for record in records]), seconds)
 
     def _judge(self, texts: list[str]) -> list[TextScore | None]:
         return self.judge.score(texts, self.pipeline.network.device) if self.judge else []

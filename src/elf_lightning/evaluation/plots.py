@@ -1,6 +1,6 @@
 """Frontiers, and quality against steps and seconds, for one run or several."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import cycle, product
 from pathlib import Path
 
@@ -14,7 +14,12 @@ from elf_lightning.evaluation.published import published
 from elf_lightning.evaluation.report import Point, Report
 from elf_lightning.evaluation.scores import LABELS
 
-_AXES = {"guidance": "Guidance ω", "source_guidance": "Source guidance w", "gamma": "Noise γ", "steps": "Sampling steps"}
+_AXES = {
+    "guidance": "Guidance ω",
+    "source_guidance": "Source guidance w",
+    "gamma": "Noise γ",
+    "steps": "Sampling steps",
+}
 _PLAIN = FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 1000 else f"{value:g}")
 
 
@@ -87,9 +92,9 @@ def _curves(axes: Axes, reports: Sequence[Report], along: str, x: str, y: str) -
             points = [point for point in curve if y in point.figures]
             marker, colour = next(styles)
             name = f"{report.name if len(reports) > 1 or not label else ''} {label}".strip()
-            errors: Callable[[str], list[float]] = lambda n, own=points: [p.errors.get(n, 0) for p in own]  # type: ignore[misc]  # noqa: E731
-            xs, ys = ([_value(point, name) for point in points] for name in (x, y))
-            axes.errorbar(xs, ys, errors(y), errors(x), marker=marker, markersize=5, color=colour, label=name)
+            x_errors, y_errors = ([point.errors.get(axis, 0) for point in points] for axis in (x, y))
+            xs, ys = ([_value(point, axis) for point in points] for axis in (x, y))
+            axes.errorbar(xs, ys, y_errors, x_errors, marker=marker, markersize=5, color=colour, label=name)
             collapsed += [(_value(point, x), _value(point, y)) for point in points if point.collapsed]
     if collapsed:
         axes.plot(*zip(*collapsed, strict=True), "x", color="red", markersize=12, mew=2, zorder=5, label="collapsed")
@@ -115,7 +120,9 @@ def _scale(axes: Axes, x: str, y: str) -> None:
         if name in ("gen_ppl", "steps", "seconds_per_sample") and 0 < 4 * low <= high:
             (axes.set_xscale if axis is axes.xaxis else axes.set_yscale)("log")
             few_decades = high < 1000 * low
-            axis.set_major_locator(LogLocator(2) if name == "steps" else LogLocator(subs=(1, 2, 5) if few_decades else (1,)))
+            axis.set_major_locator(
+                LogLocator(2) if name == "steps" else LogLocator(subs=(1, 2, 5) if few_decades else (1,))
+            )
             axis.set_major_formatter(_PLAIN)
             axis.set_minor_formatter(NullFormatter())
 

@@ -108,7 +108,9 @@ class Report:
         writer = csv.writer(table, lineterminator="\n")
         writer.writerow([*SETTINGS, *names, *(f"{name}_error" for name in errors), "collapsed"])
         for p in self.points:
-            writer.writerow([*asdict(p.sampler).values(), *map(p.figures.get, names), *map(p.errors.get, errors), p.collapsed])
+            writer.writerow(
+                [*asdict(p.sampler).values(), *map(p.figures.get, names), *map(p.errors.get, errors), p.collapsed]
+            )
         write_text(folder / "frontier.csv", table.getvalue())
         write_text(folder / REPORT, json.dumps({"format_version": _FORMAT_VERSION, **asdict(self)}, indent=2) + "\n")
 
@@ -121,7 +123,8 @@ class Report:
             content: dict[str, Any] = json.loads(file.read_text(encoding="utf-8-sig"))
             version = content.pop("format_version")
             points = [Point(**point | {"sampler": Sampler(**point["sampler"])}) for point in content["points"]]
-            report = Report(**content | {"protocol": Protocol(**content["protocol"]), "points": points})
+            content |= {"protocol": Protocol(**content["protocol"]), "points": points}
+            report = Report(**content)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise ElfError(f"{file} is damaged, or from a newer release: {first_line(error)}") from error
         require(version <= _FORMAT_VERSION, f"{file} has format version {version}. Upgrade elf-lightning.")

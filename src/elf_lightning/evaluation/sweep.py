@@ -33,4 +33,6 @@ def varied(points: list[Sampler]) -> list[str]:
 
 def label(sampler: Sampler, names: list[str]) -> str:
     values = {name: getattr(sampler, name) for name in names}
-    return ",".join(f"{name}={value if isinstance(value, str) else format(value, 'g')}" for name, value in values.items())
+    return ",".join(
+        f"{name}={value if isinstance(value, str) else format(value, 'g')}" for name, value in values.items()
+    )

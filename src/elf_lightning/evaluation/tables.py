@@ -49,7 +49,9 @@ def points_table(report: Report) -> str:
 def runs_table(reports: Sequence[Report]) -> str:
     """Each run's best sound point, and what the run cost with all that came before it."""
     first = reports[0]
-    names = [name for name in dict.fromkeys([first.protocol.quality, "gen_ppl", first.entropy]) if name in _columns(reports)]
+    names = [
+        name for name in dict.fromkeys([first.protocol.quality, "gen_ppl", first.entropy]) if name in _columns(reports)
+    ]
     rows = []
     for report in reports:
         best = report.best()
@@ -63,7 +65,9 @@ def _cost(cost: dict[str, float], name: str) -> str:
     if name not in cost:
         return "unknown"
     earlier = cost.get(f"earlier_{name}")
-    return f"{cost[name]:.3g}" + (" + unknown earlier" if earlier is None else f" + {earlier:.3g} earlier" if earlier else "")
+    return f"{cost[name]:.3g}" + (
+        " + unknown earlier" if earlier is None else f" + {earlier:.3g} earlier" if earlier else ""
+    )
 
 
 def matched_table(reports: Sequence[Report], entropies: Sequence[float] = ()) -> str | None:

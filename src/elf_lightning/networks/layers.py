@@ -102,7 +102,9 @@ class Stack(nn.ModuleList):
 
     def autocast(self, device: torch.device) -> torch.autocast:
         # No cache: a cast made in a pass without gradient would cut the weights out of the next pass's graph.
-        return torch.autocast("cuda" if device.type == "cuda" else "cpu", torch.bfloat16, self.bf16, cache_enabled=False)
+        return torch.autocast(
+            "cuda" if device.type == "cuda" else "cpu", torch.bfloat16, self.bf16, cache_enabled=False
+        )
 
     def forward(self, h: Tensor, prefix: int = 0, *condition: Tensor) -> Tensor:
         head_width = self.get_submodule("0.attention").head_width

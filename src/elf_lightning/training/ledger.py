@@ -50,4 +50,6 @@ class Ledger:
         seen, kept = step * model.data.batch_size, model.cache.capacity * model.embedder.flops(rows.layout.length)
         cost = {"tokens": seen * rows.tokens / len(rows), "operations": seen * self.flops_per_row + kept}
         statistics = list(model.embedder.statistics or ())
-        return Description(self.settings, step, statistics, cost | self.earlier_cost, self.student, self.origin, rows.digest)
+        return Description(
+            self.settings, step, statistics, cost | self.earlier_cost, self.student, self.origin, rows.digest
+        )

@@ -140,7 +140,12 @@ class AdamW(GuardedOptimizer):
     """
 
     def __init__(
-        self, params: NamedParameters, lr: float = 1e-4, beta1: float = 0.9, beta2: float = 0.95, weight_decay: float = 0
+        self,
+        params: NamedParameters,
+        lr: float = 1e-4,
+        beta1: float = 0.9,
+        beta2: float = 0.95,
+        weight_decay: float = 0,
     ) -> None:
         require_positive(lr=lr)
         require_within(0, 0.99999, beta1=beta1, beta2=beta2)

@@ -19,7 +19,6 @@ _TOKENS_TO_MEASURE = 16384
 def starting_network(module: "ELF", data: RowDataModule, training: bool, start: Weights | None) -> Network:
     """New weights from the seed, or those of `start`. Training widens the vocabulary to what its data needs."""
     architecture, embedder = module.architecture, module.embedder
-    embedder.check(data.tokenizer)
     require(
         architecture.embedding_width in (None, embedder.width),
         f"model.network.embedding_width is {architecture.embedding_width}, but the embedder's is {embedder.width}.",

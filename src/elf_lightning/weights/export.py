@@ -40,7 +40,7 @@ def export(weights: Weights, settings: Settings, network: Network, folder: Path)
 
 
 def _shareable(settings: Settings) -> Settings:
-    """Without the paths of the exporter's machine. Only a local encoder's stays, since a pair model cannot do without."""
+    """Without the paths of the exporter's machine. Only a local encoder's stays: a pair model needs it."""
     kept = select(settings, "seed", "model", "data", "sampler", "evaluation", "distill", *TRAINER_SETTINGS)
     for section in "data", "evaluation":
         private = {k: None for k, v in kept.get(section, {}).items() if isinstance(v, str) and Path(v).is_absolute()}

@@ -58,7 +58,9 @@ class Description:
                 "Upgrade elf-lightning.",
             )
             # Either would let a stranger's file reach further: into the environment, or to any importable function.
-            require("${" not in json.dumps(content), f"{name} has settings with ${{...}} in them, so it was not loaded.")
+            require(
+                "${" not in json.dumps(content), f"{name} has settings with ${{...}} in them, so it was not loaded."
+            )
             for key in VARIANTS:
                 named = lookup(content["settings"], f"{key}.class_path")
                 require(isinstance(named, str), f"{name} has a damaged description of {key}.")
@@ -121,7 +123,9 @@ class Weights:
                 f"{self.name} does not fit the config: '{name}' is {shapes[0]} in the weights and {shapes[1]} in the "
                 "config's network.",
             )
-        network.load_state_dict({name: tensors[name].to(like.dtype, copy=True) for name, like in wanted.items()}, assign=True)
+        network.load_state_dict(
+            {name: tensors[name].to(like.dtype, copy=True) for name, like in wanted.items()}, assign=True
+        )
         if statistics := self.description.embedding_statistics:
             embedder.statistics = (statistics[0], statistics[1])
         require(embedder.statistics, f"{self.name} does not state its embedder's mean and std. Set both in the config.")

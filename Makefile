@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+
+.PHONY: install quickstart test test-slow kill-test bench gpu format
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet $(shell grep '^torch==' constraints.txt)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+quickstart: $(INSTALLED)
+	$(BIN)/elf fit --config quickstart
+
+test: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# Full-size models and gpt2-large.
+test-slow: $(INSTALLED)
+	$(BIN)/pytest -m slow -k 'not killed'
+
+kill-test: $(INSTALLED)
+	$(BIN)/pytest -m slow -k killed --capture no
+
+# PEER is a command that times another program on the same cases: see docs/speed.md.
+bench: $(INSTALLED)
+	$(BIN)/python benchmarks/flops.py
+	$(BIN)/python benchmarks/speed.py $(if $(PEER),--peer '$(PEER)')
+
+gpu: $(INSTALLED)
+	$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("There is no GPU here.")'
+	$(BIN)/pytest -m cuda
+	$(MAKE) bench
+
+format: $(INSTALLED)
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .

@@ -1,0 +1,76 @@
+"""The Trainer for the user's `trainer` settings."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+
+from elf_lightning.callbacks.checkpoints import AtomicIO
+from elf_lightning.errors import ElfError, first_line, require, require_at_least
+from elf_lightning.training.sharding import strategy_named
+
+# Options that would break "a batch is one step of an endless stream": the value each keeps, and what to use instead.
+_TAKEN_OVER = {
+    "accumulate_grad_batches": (1, "Accumulation follows from --data.batch_size and --model.micro_batch_size."),
+    "gradient_clip_val": (None, "Use --model.max_gradient_norm."),
+    "limit_train_batches": (None, "Use --trainer.max_steps."),
+    "limit_val_batches": (None, "Use --data.loss_rows and --evaluation.num_samples."),
+    "limit_test_batches": (None, "Use --evaluation.num_samples."),
+    "overfit_batches": (0.0, "Train on a small file."),
+    "fast_dev_run": (False, "Use --config smoke."),
+    "max_time": (None, "Send SIGTERM, as `timeout` does: the run saves and stops."),
+    "check_val_every_n_epoch": (None, "Use --trainer.val_check_interval, in steps."),
+    "enable_checkpointing": (False, "Checkpoints are always written: see the --checkpoints settings."),
+    "use_distributed_sampler": (False, "The data deals its own rows to the ranks."),
+}
+DEFAULTS = {name: value for name, (value, _) in _TAKEN_OVER.items()} | {
+    "val_check_interval": 1000,
+    "log_every_n_steps": 50,
+    "num_sanity_val_steps": 0,
+    "enable_model_summary": False,
+    "enable_autolog_hparams": False,
+    "inference_mode": False,
+}
+
+
+def tensorboard(folder: Path, first_step: int = 0) -> TensorBoardLogger:
+    # On a resume, hide what a killed run logged past its last save.
+    purge: dict[str, Any] = {"purge_step": first_step + 1} if first_step else {}
+    return TensorBoardLogger(folder, name="", version="", default_hp_metric=False, **purge)
+
+
+def make_trainer(given: dict[str, Any], callbacks: list[Callback], training: bool, first_step: int = 0) -> Trainer:
+    for name, (value, advice) in _TAKEN_OVER.items():
+        require(given[name] == value, f"trainer.{name} cannot be changed. {advice}")
+    require(type(given["val_check_interval"]) is int, "trainer.val_check_interval is a number of steps.")
+    require(given["max_steps"] == -1 or given["max_steps"] > 0, "trainer.max_steps must be at least 1.")
+    require_at_least(1, **{name: given[name] for name in ("max_epochs", "val_check_interval", "log_every_n_steps")})
+
+    options = dict(given)
+    options["enable_progress_bar"] = False  # Lightning's counts epochs, and `Monitor` has one that counts steps
+    options["callbacks"] = callbacks + _listed(given["callbacks"])
+    options["plugins"] = [AtomicIO(), *_listed(given["plugins"])]
+    # Evaluation holds the whole network on each rank, so it has nothing to shard.
+    options["strategy"] = strategy_named("ddp" if given["strategy"] == "fsdp" and not training else given["strategy"])
+    if given["accelerator"] == "auto":
+        options["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
+    if given["precision"] is None and options["accelerator"] in ("cuda", "gpu"):
+        options["precision"] = "bf16-mixed"
+    if given["logger"] in (None, True):
+        options["logger"] = tensorboard(Path(given["default_root_dir"]), first_step)
+    try:
+        trainer = Trainer(**options)
+    except (MisconfigurationException, ValueError, TypeError) as error:
+        raise ElfError(f"trainer: {first_line(error)}") from error
+    require(
+        trainer.precision in ("32-true", "bf16-mixed"),
+        f"trainer.precision must be 32-true or bf16-mixed, not {trainer.precision}.",
+    )
+    return trainer
+
+
+def _listed(value: Any) -> list[Any]:
+    return [] if value is None else value if isinstance(value, list) else [value]
