@@ -1,0 +1,119 @@
+"""Every command and Python example in the README and the docs, page by page, at smoke size."""
+
+import csv
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from elf_lightning.callbacks import generation
+from elf_lightning.commands import score
+from elf_lightning.commands.parsing import Inputs
+from elf_lightning.data.hub import HubSet
+from elf_lightning.evaluation.judge import Judge
+from elf_lightning.weights import loader
+from tests.running import ROOT, elf, records
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(bash|python|yaml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+SMALL = (
+    "--config smoke --trainer.accelerator cpu --trainer.devices 1 --trainer.strategy auto --evaluation.num_samples 2"
+)
+BRIEF = {
+    "fit": "--trainer.max_steps 3",
+    "distill": "--trainer.max_steps 1 --distill.rounds [1] --distill.teacher_steps 2",
+}
+
+
+@pytest.fixture
+def a_users_folder(files, runs, monkeypatch):
+    """The files that the pages speak of, and smoke-size stand-ins for what is on the hub."""
+    pairs, text = records(files / "train.jsonl"), (files / "text.txt").read_text()
+    nested = [
+        {
+            "text": p["target"] * 9,
+            "post": {"body": p["target"] * 9},
+            "translation": {"de": p["source"], "en": p["target"]},
+            "generated": p["target"],
+        }
+        for p in pairs
+    ]
+    for name in (
+        "posts.jsonl",
+        "samples.jsonl",
+        "tinystories.jsonl",
+        "multi30k/train.jsonl",
+        "multi30k/validation.jsonl",
+    ):
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text("".join(json.dumps(row) + "\n" for row in nested))
+    for name in "train.csv", "validation.csv", "test.csv":
+        with Path(name).open("w") as file:
+            csv.writer(file).writerows([("source", "target"), *(pair.values() for pair in pairs)])
+    for name, side in {
+        "train.de": "source",
+        "train.en": "target",
+        "outputs.txt": "target",
+        "references.txt": "target",
+    }.items():
+        Path(name).write_text("".join(pair[side] + "\n" for pair in pairs))
+    Path("my.txt").write_text(text)
+    shutil.copy(runs["text"] / "checkpoints/last.ckpt", "checkpoint_95085")
+
+    name = Inputs.name.fget
+    monkeypatch.setattr(
+        Inputs, "name", property(lambda inputs: name(inputs).removesuffix("-smoke").replace("smoke", "run"))
+    )
+    monkeypatch.setattr(loader, "_download", lambda repository: runs["pairs" if "de-en" in repository else "text"])
+    monkeypatch.setattr(HubSet, "read", lambda _: (("row", row) for row in nested))
+    for module in generation, score:
+        monkeypatch.setattr(module, "Judge", lambda _: Judge(str(files / "judge")))
+    monkeypatch.syspath_prepend(".")
+
+
+def run_command(words):
+    if words[0] == "make":
+        subprocess.run(["make", "--dry-run", *words[1:]], cwd=ROOT, check=True, capture_output=True)
+    elif words[0] == "tensorboard":
+        found = subprocess.check_output([sys.executable, "-m", "tensorboard.main", *words[1:], "--inspect"], text=True)
+        assert "samples/frontier" in found
+    else:  # the launchers have tests of their own
+        launcher = next(i for i, word in enumerate(words) if word in ("elf", "elf_lightning", "scripts/slurm.sh"))
+        command, *flags = words[launcher + 1 :]
+        if command in ("fit", "distill", "validate", "test", "prepare"):
+            flags += f"{SMALL} {BRIEF.get(command, '')}".split()
+        elif command == "generate" and "--config" in flags:
+            flags += ["--config", "smoke"]
+        elf(command, *flags)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
+def test_the_examples_run(page, a_users_folder):
+    ran = 0
+    for language, code in BLOCK.findall(page.read_text()):
+        if named := re.match(r"# (\w+\.(?:py|yaml))\n", code):
+            Path(named[1]).write_text(code)
+        elif language == "python":
+            exec(code, {})
+        else:
+            for words in filter(
+                None, (shlex.split(line, comments=True) for line in code.replace("\\\n", "").splitlines())
+            ):
+                run_command(words)
+                ran += 1
+    assert ran
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
+        assert (page.parent / target).exists(), target
+        if anchor:
+            assert re.search(rf"^#+ {anchor.replace('-', ' ')}$", (page.parent / target).read_text(), re.I | re.M), (
+                anchor
+            )
