@@ -2,6 +2,7 @@
 extends: tiny
 data: {class_path: GrammarDataModule, batch_size: 60, loss_rows: 200}
 trainer: {max_steps: 640, val_check_interval: 80}
+sampler: {time_grid: logit_normal}
 evaluation:
   quality: valid
   judge: openai-community/gpt2

@@ -5,6 +5,7 @@ model:
   vocabulary: corpus
   embedding_cache_gb: 2
 data: {batch_size: 60, loss_rows: 240}
+sampler: {time_grid: uniform}  # a weak model needs the late steps that the logit-normal grid leaves out
 ema: {warmup: true}
 trainer: {max_steps: 1300, max_epochs: null, val_check_interval: 100, log_every_n_steps: 10}
 checkpoints: {every_n_steps: 250}
@@ -15,12 +16,15 @@ when:
     data: {length: 48}
     evaluation:
       judge: openai-community/gpt2
-      sweep: {guidance: [1.0, 2.0, 3.0]}
+      sweep: {guidance: [0.5, 1.0, 3.0]}
   PairDataModule:
     data: {length: 56, source_length: 32}
-    trainer: {max_steps: 1500}
-    sampler: {steps: 16}
-    evaluation: {every_n_steps: 500, num_samples: 256}
+    model:
+      network: {bottleneck: 192}
+      objective: {time_mean: -2.2, time_std: 1.2}  # noisier rows make it read the source sooner
+    trainer: {max_steps: 2700, val_check_interval: 300}
+    sampler: {steps: 16, gamma: 4.0}
+    evaluation: {every_n_steps: 900, num_samples: 256}
   Muon:
     model:
       optimizer: {lr: 0.01, adam_lr: 0.003, adam_for_unembedding: true}

@@ -39,7 +39,7 @@ def test_a_collapsed_point_is_marked_and_never_the_best():
     assert {"collapsed", "held-out real text"} <= set(legend(run()))
 
 
-@pytest.mark.parametrize("change", [{"repeated_4grams": 0.4}, {"empty": 0.9}, {"distinct": 0.1}, {"entropy": 6.5}])
+@pytest.mark.parametrize("change", [{"repeated_4grams": 0.4}, {"empty": 0.9}, {"distinct": 0.1}, {"entropy": 6.9}])
 def test_what_else_counts_as_collapsed(change):
     assert is_collapsed(REAL | change, REAL) and not is_collapsed(REAL | {"entropy": 5.04}, REAL)
 

@@ -22,12 +22,18 @@ def require_comparable(reports: Sequence[Report]) -> None:
             )
 
 
+def curve_setting(reports: Sequence[Report]) -> str:
+    """The setting that varies along a curve. Any other that varies tells curves apart."""
+    varied = {name for report in reports for name in report.varied}
+    return next((name for name in ("guidance", "source_guidance", "gamma", "steps") if name in varied), "guidance")
+
+
 def frontier_curves(reports: Sequence[Report]) -> dict[str, list[Point]]:
-    """Every run's curves over the guidance scale, by name."""
+    """Every run's curves, by name."""
     return {
         f"{report.name} {label}".strip(): points
         for report in reports
-        for label, points in report.curves("guidance").items()
+        for label, points in report.curves(curve_setting(reports)).items()
     }
 
 

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
 from elf_lightning.atomic import replacing
+from elf_lightning.evaluation.comparison import curve_setting
 from elf_lightning.evaluation.published import published
 from elf_lightning.evaluation.report import Point, Report
 from elf_lightning.evaluation.scores import LABELS
@@ -20,13 +21,13 @@ _AXES = {
     "gamma": "Noise γ",
     "steps": "Sampling steps",
 }
+_MARKS = {"guidance": "ω {:g}", "source_guidance": "w {:g}", "gamma": "γ {:g}", "steps": "{} steps"}
 _PLAIN = FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 1000 else f"{value:g}")
 
 
 def draw(reports: Sequence[Report]) -> dict[str, Figure]:
     """The plots that these reports have points for, by name."""
-    varied = {name for report in reports for name in report.varied}
-    along = next((name for name in _AXES if name in varied), "guidance")
+    along = curve_setting(reports)
     protocol, figures = reports[0].protocol, {}
     if protocol.judge:
         figures["frontier"] = _frontier(reports, along)
@@ -48,18 +49,27 @@ def _frontier(reports: Sequence[Report], along: str) -> Figure:
     figure = Figure(figsize=(8.5, 5), dpi=110, layout="constrained")
     axes, protocol = figure.subplots(), reports[0].protocol
     _curves(axes, reports, along, "entropy", "gen_ppl")
-    if sum(len(report.points) for report in reports) <= 12:
-        for point in (p for report in reports for p in report.points if "gen_ppl" in p.figures):
-            text = f"{'ω' if along == 'guidance' else along} {getattr(point.sampler, along):g}"
-            spot = (point.figures["entropy"], point.figures["gen_ppl"])
-            axes.annotate(text, spot, xytext=(5, 5), textcoords="offset points", fontsize=8)
     if real := next((report.real for report in reports if "gen_ppl" in report.real), None):
         axes.plot(real["entropy"], real["gen_ppl"], "*", color="black", markersize=14, label="held-out real text")
     _published(axes, reports, "entropy", "gen_ppl")
     axes.set_xlabel("Entropy in nats (higher is more varied)")
     axes.set_ylabel(f"Gen. PPL under {Path(protocol.judge or '').name} (lower is better)", parse_math=False)
     _scale(axes, "entropy", "gen_ppl")
+    _name_points(axes, [point for report in reports for point in report.points if "gen_ppl" in point.figures], along)
     return _finish(figure, axes, reports)
+
+
+def _name_points(axes: Axes, points: list[Point], along: str) -> None:
+    """Write each point's setting beside it, unless that would cover an earlier one's."""
+    axes.autoscale_view()
+    taken: list[tuple[float, float]] = []
+    for point in points:
+        spot = (point.figures["entropy"], point.figures["gen_ppl"])
+        x, y = axes.transData.transform(spot)
+        if all(abs(x - other_x) > 45 or abs(y - other_y) > 14 for other_x, other_y in taken):
+            taken.append((x, y))
+            text = _MARKS[along].format(getattr(point.sampler, along))
+            axes.annotate(text, spot, xytext=(6, 5), textcoords="offset points", fontsize=8)
 
 
 def _against(reports: Sequence[Report], along: str, x: str) -> Figure:
@@ -117,6 +127,8 @@ def _scale(axes: Axes, x: str, y: str) -> None:
     if y == "valid":
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     for axis, name, (low, high) in (axes.xaxis, x, axes.dataLim.intervalx), (axes.yaxis, y, axes.dataLim.intervaly):
+        if name.endswith("entropy") and 0 <= high - low < 0.04 * high:  # a narrow axis would show noise as a trend
+            (axes.set_xlim if axis is axes.xaxis else axes.set_ylim)(0.98 * low, 1.02 * high)
         if name in ("gen_ppl", "steps", "seconds_per_sample") and 0 < 4 * low <= high:
             (axes.set_xscale if axis is axes.xaxis else axes.set_yscale)("log")
             few_decades = high < 1000 * low

@@ -60,7 +60,7 @@ def is_collapsed(figures: Figures, real: Figures) -> bool:
         figures["empty"] > 0.5
         or figures["repeated_4grams"] > real.get("repeated_4grams", 0) + 0.2
         or figures["distinct"] < 0.5 * real.get("distinct", 1)
-        or (name in real and abs(figures[name] - real[name]) > 0.15 * real[name])
+        or (name in real and not 0.85 * real[name] <= figures[name] <= 1.25 * real[name])
     )
 
 

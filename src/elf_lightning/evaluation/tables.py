@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from elf_lightning.evaluation.comparison import frontier_curves, gen_ppl_at, matched_entropies
+from elf_lightning.evaluation.comparison import curve_setting, frontier_curves, gen_ppl_at, matched_entropies
 from elf_lightning.evaluation.report import Report
 from elf_lightning.evaluation.scores import LABELS, Figures
 
@@ -38,7 +38,7 @@ def _columns(reports: Sequence[Report]) -> list[str]:
 
 def points_table(report: Report) -> str:
     names, best, rows = _columns([report]), report.best(), []
-    for point in (point for curve in report.curves((report.varied or ["steps"])[-1]).values() for point in curve):
+    for point in (point for curve in report.curves(curve_setting([report])).values() for point in curve):
         note = "collapsed" if point.collapsed else "best" if point is best and len(report.points) > 1 else ""
         rows.append([report.label(point), *(cell(name, point.figures, point.errors) for name in names), note])
     if report.real:

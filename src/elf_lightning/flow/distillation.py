@@ -11,7 +11,7 @@ from elf_lightning.flow.batch import Batch, rows_where, to_device
 from elf_lightning.flow.draws import Draws
 from elf_lightning.flow.interface import DualModeNetwork
 from elf_lightning.flow.objective import Objective, Regression
-from elf_lightning.flow.path import interpolate, logit_normal, logit_normal_grid, per_row, pin
+from elf_lightning.flow.path import interpolate, logit_normal_grid, per_row, pin
 from elf_lightning.flow.sampler import Field, step
 
 
@@ -45,7 +45,7 @@ class Distillation(Objective):
 
     def draw_times(self, rng: np.random.Generator) -> np.ndarray:
         """The teacher's grid from t to r = t + 1/N."""
-        t = logit_normal(rng, 1) * (1 - 1 / self.steps)
+        t = super().draw_times(rng) * (1 - 1 / self.steps)
         return t + logit_normal_grid(rng, self.rollout_steps) / self.steps
 
     def position_weights(self, batch: Batch) -> Tensor:

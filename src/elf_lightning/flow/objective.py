@@ -10,7 +10,7 @@ from elf_lightning.errors import require_at_least, require_within
 from elf_lightning.flow.batch import Batch, rows_where, to_device
 from elf_lightning.flow.draws import Draws, Stream, deal, normal_rows, stream
 from elf_lightning.flow.interface import DualModeNetwork
-from elf_lightning.flow.path import gap, interpolate, logit_normal, per_row, pin
+from elf_lightning.flow.path import TIME_MEAN, TIME_STD, gap, interpolate, logit_normal, per_row, pin
 
 
 class Losses(NamedTuple):
@@ -50,6 +50,8 @@ class Objective:
         denoise_share: Share of rows that train the denoise mode. The others train the decode mode.
         self_cond_share: Share of denoise rows that are self-conditioned, and so learn guidance.
         drop_source_share: Share of pairs that do not see their source, which source guidance needs.
+        time_mean: Mean of the logit of a denoise row's time. Lower means noisier.
+        time_std: Its standard deviation.
         decode_noise_scale: Scale of the noise on decode rows: 5 for text, 1 for pairs.
         decode_level_mean: Mean of the logit of the signal's share on decode rows.
         decode_level_std: Its standard deviation.
@@ -60,6 +62,8 @@ class Objective:
         denoise_share: float = 0.8,
         self_cond_share: float = 0.5,
         drop_source_share: float = 0.1,
+        time_mean: float = TIME_MEAN,
+        time_std: float = TIME_STD,
         decode_noise_scale: float = 5.0,
         decode_level_mean: float = 0.8,
         decode_level_std: float = 0.8,
@@ -67,10 +71,11 @@ class Objective:
         require_within(
             0, 1, denoise_share=denoise_share, self_cond_share=self_cond_share, drop_source_share=drop_source_share
         )
-        require_at_least(0, decode_noise_scale=decode_noise_scale, decode_level_std=decode_level_std)
+        require_at_least(0, time_std=time_std, decode_noise_scale=decode_noise_scale, decode_level_std=decode_level_std)
         self.denoise_share = denoise_share
         self.self_cond_share = self_cond_share
         self.drop_source_share = drop_source_share
+        self.time = (time_mean, time_std)
         self.decode_noise_scale = decode_noise_scale
         self.decode_level = (decode_level_mean, decode_level_std)
 
@@ -101,7 +106,7 @@ class Objective:
         )
 
     def draw_times(self, rng: np.random.Generator) -> np.ndarray:
-        return logit_normal(rng, 1)
+        return logit_normal(rng, 1, *self.time)
 
     def encoder_input(self, batch: Batch, seed: int) -> Batch:
         """The rows as the embedder gets them."""
