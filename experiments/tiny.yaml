@@ -9,7 +9,7 @@ sampler: {time_grid: uniform}  # a weak model needs the late steps that the logi
 ema: {warmup: true}
 trainer: {max_steps: 1300, max_epochs: null, val_check_interval: 100, log_every_n_steps: 10}
 checkpoints: {every_n_steps: 250}
-evaluation: {every_n_steps: 650, num_samples: 128, paper_system: null}
+evaluation: {every_n_steps: 450, num_samples: 128, paper_system: null}
 distill: {max_steps: 160, max_epochs: null, teacher_steps: 32, warmup_steps: 10, decay_share: 0.9}
 when:
   TextDataModule:
@@ -24,7 +24,7 @@ when:
       objective: {time_mean: -2.2, time_std: 1.2}  # noisier rows make it read the source sooner
     trainer: {max_steps: 2700, val_check_interval: 300}
     sampler: {steps: 16, gamma: 4.0}
-    evaluation: {every_n_steps: 900, num_samples: 256}
+    evaluation: {every_n_steps: 900, num_samples: 256, sweep: {source_guidance: [1.0, 2.0]}}
   Muon:
     model:
       optimizer: {lr: 0.01, adam_lr: 0.003, adam_for_unembedding: true}

@@ -51,10 +51,10 @@ def _quiet_libraries() -> None:
     for advice in ".*ended before the epoch ended.*", ".*treespec, LeafSpec.*", ".*module.s. in eval mode.*":
         warnings.filterwarnings("ignore", advice)
 
-    def one_line(message: Any, *_: Any, **__: Any) -> str:
-        return f"warning: {message}\n"
+    def one_line(message: Any, *_: Any, **__: Any) -> None:
+        print(f"\nwarning: {message}", file=sys.stderr)
 
-    warnings.formatwarning = one_line
+    warnings.showwarning = one_line
     # Lightning announces devices that are absent and services that are for sale.
     noise = (
         "GPU available",
@@ -71,6 +71,7 @@ def _quiet_libraries() -> None:
 
 def main() -> None:
     _quiet_libraries()
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     sys.path.append("")  # so that a class_path finds the user's own module in the current folder
     try:
         run(sys.argv[1:])

@@ -64,7 +64,7 @@ def _samples_table(records: list[Record]) -> str:
     columns = {"source": "Source", "generated": "Output", "reference": "Reference"}
     columns = columns if "source" in records[0] else {"generated": "Sample"}
     rows = [[str(record["id"]), *(tables.literal(record[key]) for key in columns)] for record in records]
-    return tables.table(["No.", *columns.values()], rows, aligned=False)
+    return tables.table(["№", *columns.values()], rows, aligned=False)
 
 
 def summary(report: Report, shown: list[Record], paper_system: str | None = None) -> str:
