@@ -21,6 +21,7 @@ when:
   Muon:
     model:
       optimizer: {lr: 0.02, adam_lr: 0.0005}  # else the biases drown the noise, and all samples are the same
+    distill: {lr: 0.003}
   SeparateDecoder:
     model:
       network:

@@ -81,7 +81,10 @@ def assert_same_run(run, other, tolerance=0.0):
         (f"{key} {i}", moments[0][i][key], tensor) for i, own in moments[1].items() for key, tensor in own.items()
     ]
     for name, own, right in pairs:
-        assert (own.double() - right.double()).norm() <= tolerance * right.double().norm(), name
+        assert (own.double() - right.double()).norm() <= tolerance * right.double().norm(), (
+            name,
+            (own - right).norm() / right.double().norm(),
+        )
 
 
 def records(path):

@@ -1,5 +1,4 @@
-# The sampler's axes. They need no training: elf validate --config ablations/sampler --weights WEIGHTS
-extends: owt/elf_b
+# An overlay with the sampler's axes, for any model: elf validate --weights WEIGHTS --config ablations/sampler
 evaluation:
   sweep:
     - {steps: [8, 16, 32, 64], gamma: [0.0], time_grid: [logit_normal, uniform]}

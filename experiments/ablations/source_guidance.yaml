@@ -1,4 +1,3 @@
-# Source guidance, for a pair model: elf validate --config ablations/source_guidance --weights WEIGHTS
-extends: wmt14/elf_b
+# An overlay for any pair model: elf validate --weights WEIGHTS --config ablations/source_guidance
 evaluation:
   sweep: {source_guidance: [1.0, 1.5, 2.0, 3.0, 4.0]}

@@ -66,7 +66,7 @@ def compose(names: Sequence[str], base: Settings | None = None) -> Settings:
         require(isinstance(conditions, dict), f"{path}: `when` must map class names to settings.")
         for name, extra in conditions.items():
             require(name in SHIPPED or "." in name, f"{path}: `when` names the unknown class '{name}'.")
-            if name in class_names(settings):
+            if name in class_names(settings | {"first_stage": None}):
                 settings = merge(settings, flatten(extra or {}))
     try:
         resolved = OmegaConf.to_container(OmegaConf.create(settings), resolve=True, throw_on_missing=True)

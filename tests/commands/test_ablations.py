@@ -13,9 +13,10 @@ from elf_lightning.flow.path import NOISE_SCALE, gap, per_row
 from elf_lightning.networks import GaussianTable, LearnedTable, Network, T5TokenTable
 from elf_lightning.settings import differences
 from elf_lightning.tokenizer import T5_SMALL, Tokenizer
-from tests.running import NO_SAMPLES, checkpoint, elf, fit
+from tests.running import NO_SAMPLES, checkpoint, elf, fit, report
 
-ABLATIONS = [name for name in known_experiments() if name.startswith("ablations/")]
+SWEEPS = {"ablations/sampler": 24, "ablations/source_guidance": 5}
+ABLATIONS = [name for name in known_experiments() if name.startswith("ablations/") and name not in SWEEPS]
 BATCH = Layout(8).batch([([], [5, 6, 7, 5, 1])] * 10, range(10), range(10))
 CPU = torch.device("cpu")
 
@@ -35,23 +36,29 @@ def encoder(tmp_path_factory):
 
 @pytest.mark.parametrize("ablation", ABLATIONS)
 def test_an_ablation_trains_resumes_exports_and_samples(ablation, files, encoder):
-    settings, request = compose([ablation]), {"num_samples": 2}
+    settings = compose([ablation])
     flags = ["--config", ablation, "--config", "smoke", "--data.train", files / "text.txt", *NO_SAMPLES]
-    if settings["data"]["class_path"] == "PairDataModule":
-        flags += ["--data.train", files / "train.jsonl", "--data.validation", "null"]
-        flags, request = (
-            [*flags, "--data.source_column", "source", "--data.target_column", "target"],
-            {"sources": ["ein Hund"]},
-        )
     if "name" in settings["model"]["embedder"]:
         flags += ["--model.embedder.name", encoder]
-    first = checkpoint(fit("run", *flags, "--trainer.max_steps", 3))["ema"]
+    first = checkpoint(fit("run", *flags, "--trainer.max_steps", 2))["ema"]
     last = checkpoint(fit("run", *flags))
     assert last["global_step"] == 4 and not torch.equal(
         first["denoise_head.weight"], last["ema"]["denoise_head.weight"]
     )
     elf("export", "--weights", "run", "--output", "export")
-    assert Pipeline.from_pretrained("export")(**request) == Pipeline.from_pretrained("run")(**request)
+    assert Pipeline.from_pretrained("export")(num_samples=2) == Pipeline.from_pretrained("run")(num_samples=2)
+
+
+@pytest.mark.parametrize("ablation", SWEEPS)
+def test_a_sampler_ablation_sweeps_a_model_on_its_own_data(ablation, runs):
+    flags = ["--sampler.steps", 8, "--evaluation.num_samples", 1, "--trainer.default_root_dir", "run"]
+    elf("validate", "--weights", runs["pairs"], "--config", ablation, *flags)
+    assert len(report("run")["points"]) == SWEEPS[ablation]
+    assert report("run")["protocol"]["data"] == report(runs["pairs"])["protocol"]["data"]
+
+
+def test_an_overlay_tunes_the_main_optimizer_and_not_the_first_stages():
+    assert compose(["ablations/separate_decoder", "tiny"])["model"]["optimizer"]["lr"] == 0.01
 
 
 @pytest.fixture(scope="module")

@@ -8,6 +8,7 @@ from elf_lightning import Pipeline, Sampler
 from elf_lightning.callbacks.stopping import Stopped
 from elf_lightning.commands.stage import Stage
 from elf_lightning.weights.loader import load_weights
+from tests.recorded import error
 from tests.running import (
     NO_SAMPLES,
     assert_same_run,
@@ -81,7 +82,14 @@ def test_a_job_stopped_inside_a_round_or_between_two_ends_the_same(jobs, runs, d
 @pytest.mark.parametrize("strategy", ["ddp", "fsdp"])
 def test_two_processes_agree_with_one(jobs, runs, distilled, strategy):
     finish(start(*command(jobs, runs, "text", "run", "--config", f"hardware/{strategy}", "--trainer.devices", 2)))
-    assert_same_run("run/steps-1", distilled / "steps-1", 1e-4)
+    ours, plain = checkpoint("run/steps-1"), checkpoint(distilled / "steps-1")
+    for part, prefix in ("state_dict", "network."), ("ema", ""):
+        own, right = (
+            torch.cat([saved[part][prefix + name].flatten() for name in plain["ema"]]) for saved in (ours, plain)
+        )
+        assert error(own, right) < 1e-4
+    # The teacher's rollout amplifies rounding, so single tensors and moments get the reference values' tolerance.
+    assert_same_run("run/steps-1", distilled / "steps-1", 1e-3)
 
 
 def test_bad_input_stops_before_training(jobs, runs, distilled):
@@ -94,5 +102,6 @@ def test_bad_input_stops_before_training(jobs, runs, distilled):
     Path("mine/tokenizer.json").write_text(load_weights(runs["text"]).tokenizer.definition.replace('"▁dog"', '"▁dgo"'))
     assert "another tokenizer" in refusal(*job, "--data.tokenizer", "mine")
     assert not Path("run").exists()
+    assert "started from other weights" in refusal(*command(jobs, runs, "text", distilled), "--distill.rounds", "[1]")
     other = fit("other", *jobs["text"], *NO_SAMPLES)
     assert "another teacher" in refusal(*command(jobs, runs, "text", distilled), "--weights", other)

@@ -16,7 +16,20 @@ from filelock import FileLock
 from elf_lightning.callbacks.stopping import Stopped
 from elf_lightning.evaluation.judge import Judge
 from elf_lightning.pipeline import Pipeline
-from tests.running import NO_SAMPLES, assert_same_run, checkpoint, events, fault, finish, fit, refusal, report, start
+from tests.running import (
+    NO_SAMPLES,
+    assert_same_run,
+    checkpoint,
+    elf,
+    events,
+    fault,
+    finish,
+    fit,
+    records,
+    refusal,
+    report,
+    start,
+)
 
 
 @pytest.fixture
@@ -71,6 +84,15 @@ def test_a_signal_during_an_evaluation_stops_it(job, monkeypatch):
     with pytest.raises(Stopped):
         again(job, "--evaluation.every_n_steps", 2)
     assert checkpoint("run")["global_step"] == 2 and not Path("run/frontier.json").exists()
+
+
+def test_a_signal_stops_a_test_too(runs, monkeypatch):
+    sample, handler = Pipeline._sample, signal.getsignal(signal.SIGUSR1)
+    monkeypatch.setattr(Pipeline, "_sample", lambda *a: os.kill(os.getpid(), signal.SIGUSR1) or sample(*a))
+    with pytest.raises(Stopped):
+        elf("test", "--weights", runs["pairs"], "--trainer.default_root_dir", "run", "--evaluation.batch_size", 2)
+    assert len(records(next(Path("run").glob("samples/*/*.partial")))) == 2
+    assert signal.getsignal(signal.SIGUSR1) == handler
 
 
 def test_checkpoints_come_by_steps_and_by_the_clock_and_few_are_kept(job):

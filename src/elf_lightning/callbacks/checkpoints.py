@@ -73,7 +73,8 @@ class Checkpoints(Callback):
         if received or routine or step == trainer.max_steps or self.is_evaluated(trainer):
             self._save(trainer)
         if received:
-            stop(trainer, received)
+            rank_zero_info(f"\nStopped and saved at step {step}. The same command continues the run.")
+            raise Stopped(received)
 
     def on_save_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
         checkpoint["elf"] = self.describe().to_json()
@@ -107,8 +108,3 @@ class Checkpoints(Callback):
         except OSError:  # mounted buckets have no links
             with path.open("rb") as original, replacing(path.with_name(checkpoints.LAST)) as copy:
                 shutil.copyfileobj(original, copy)
-
-
-def stop(trainer: Trainer, received: int) -> None:
-    rank_zero_info(f"\nStopped and saved at step {trainer.global_step}. The same command continues the run.")
-    raise Stopped(received)

@@ -8,10 +8,9 @@ import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.utilities import rank_zero_warn
 
-from elf_lightning.callbacks.checkpoints import stop
 from elf_lightning.callbacks.ema import EMA
 from elf_lightning.callbacks.reporting import publish
-from elf_lightning.callbacks.stopping import SignalFlag, highest
+from elf_lightning.callbacks.stopping import SignalFlag
 from elf_lightning.data.modules import RowDataModule
 from elf_lightning.errors import ElfError, require, require_at_least
 from elf_lightning.evaluation import published, sweep
@@ -108,8 +107,6 @@ class Generation(Callback):
         try:
             self.evaluate(trainer, module, "validation")
         except ElfError as error:
-            if received := highest(trainer, self.signals.received)[0]:
-                stop(trainer, received)  # this step was saved before the evaluation began
             message = f"The evaluation at step {trainer.global_step} failed: {error}"
             require(trainer.global_step < trainer.max_steps, f"{message}\nTraining is complete and saved.")
             rank_zero_warn(f"{message}\nTraining goes on.")
@@ -121,8 +118,17 @@ class Generation(Callback):
     def on_test_end(self, trainer: Trainer, module: Any) -> None:
         self.evaluate(trainer, module, "test")
 
-    @torch.no_grad()
     def evaluate(self, trainer: Trainer, module: Any, split: str) -> None:
+        """A signal gives the evaluation up. While training, its step was saved before it began."""
+        try:
+            self._evaluate(trainer, module, split)
+        except ElfError:
+            self.signals.stop_if_received(trainer)
+            raise
+        self.signals.stop_if_received(trainer)
+
+    @torch.no_grad()
+    def _evaluate(self, trainer: Trainer, module: Any, split: str) -> None:
         data, description, protocol = module.data, self.describe(), self._protocol(module.data, split)
         network, folder = module.evaluated, _new_folder(trainer, split, description.step)
         accelerate(network, module.bf16, module.compiles)

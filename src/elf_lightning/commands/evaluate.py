@@ -17,7 +17,9 @@ def main(command: str, arguments: Sequence[str]) -> None:
     require(inputs.weights or inputs.ckpt_path, f"Name the model to {command} with --weights or --ckpt_path.")
     cli, settings, weights = resolve(command, inputs)
     assert weights is not None
-    stage = Stage(cli, settings, run_folder(settings, inputs, weights.name, f"-{command}"))
+    folder = run_folder(settings, inputs, weights.name, f"-{command}")
+    # A run's own frontier and metrics are always the EMA's.
+    stage = Stage(cli, settings, folder / "raw_weights" if inputs.raw_weights else folder)
     stage.evaluate(weights, "test" if command == "test" else "validation")
     generation, report = stage.generation, stage.generation.report
     assert report is not None

@@ -10,7 +10,8 @@ from elf_lightning.callbacks.reporting import summary
 from elf_lightning.commands.inheriting import resolve, run_folder
 from elf_lightning.commands.parsing import Inputs
 from elf_lightning.commands.stage import Stage
-from elf_lightning.settings import flatten, merge
+from elf_lightning.settings import Settings, flatten, merge
+from elf_lightning.weights import checkpoints
 from elf_lightning.weights.loader import load_weights
 
 
@@ -21,19 +22,22 @@ def main(command: str, arguments: Sequence[str]) -> None:
     start, asked = (None, weights) if inputs.ckpt_path else (weights, None)
     stage = Stage(cli, settings, folder)
     if settings["first_stage"] and weights is None:
-        first = merge(
-            settings, {"first_stage": None, "evaluation": {"num_samples": 0}}, flatten(settings["first_stage"])
-        )
-        if 0 < settings["trainer"]["max_steps"] < first["trainer"]["max_steps"]:
-            first["trainer"]["max_steps"] = settings["trainer"]["max_steps"]
-        stage.generation.load_judge()  # a bad one should not wait for the second stage
-        Stage(cli, first, folder / "first_stage").fit()
-        start = load_weights(folder / "first_stage")
+        if checkpoints.latest(folder / "checkpoints") is None:  # once the second stage has begun, the first is final
+            stage.generation.load_judge()  # a bad one should not wait for the second stage
+            Stage(cli, _first_stage(settings), folder / "first_stage").fit()
+        start = load_weights(folder / "first_stage") if (folder / "first_stage").exists() else None
     stage.fit(start, asked)
     if report := stage.generation.report:
         say("\n" + summary(report, stage.generation.shown))
     say(f"\nTo generate:  elf generate --weights {shlex.quote(str(folder / 'checkpoints' / 'last.ckpt'))}")
     point_to_tensorboard(folder)
+
+
+def _first_stage(settings: Settings) -> Settings:
+    first = merge(settings, {"first_stage": None, "evaluation": {"num_samples": 0}}, flatten(settings["first_stage"]))
+    if 0 < settings["trainer"]["max_steps"] < first["trainer"]["max_steps"]:
+        first["trainer"]["max_steps"] = settings["trainer"]["max_steps"]
+    return first
 
 
 @rank_zero_only

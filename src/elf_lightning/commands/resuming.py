@@ -54,6 +54,13 @@ class Resume:
         if changed:
             rank_zero_info(f"Applying changed settings: {'; '.join(changed.values())}")
 
+    def check_origin(self, start: Weights | None) -> None:
+        """A folder's run continues unasked only if it began with the weights that this command begins with."""
+        require(
+            self.asked or self.weights.description.origin == (start and start.fingerprint),
+            f"{self.path} belongs to a run that started from other weights. {_NEW_RUN}",
+        )
+
     def check_data(self, digest: str) -> None:
         require(
             digest == self.weights.description.data_digest,
@@ -62,8 +69,8 @@ class Resume:
         )
 
 
-def find_resume(folder: Path, start: Weights | None, asked: Weights | None) -> Resume | None:
-    """What a run in `folder` continues from, given `--weights` as `start` or `--ckpt_path` as `asked`."""
+def find_resume(folder: Path, asked: Weights | None) -> Resume | None:
+    """What a run in `folder` continues from, given any `--ckpt_path` as `asked`."""
     saved = folder / "checkpoints"
     latest = checkpoints.latest(saved)
     if asked:
@@ -75,13 +82,4 @@ def find_resume(folder: Path, start: Weights | None, asked: Weights | None) -> R
             newer = None if path.name == checkpoints.LAST else checkpoints.newest_whole(saved, asked.description.step)
             require(newer is None, f"Continuing from {path} here would overwrite {newer}. {_NEW_RUN}")
             return Resume(path, asked, asked=True)
-    if latest is None:
-        return None
-    own = load_weights(latest)
-    origin = asked or start
-    # A student's teacher is checked with its settings, which gives the better message.
-    require(
-        own.description.origin == (origin and origin.fingerprint) or own.description.student,
-        f"{saved} holds the checkpoints of a run that started from other weights. {_NEW_RUN}",
-    )
-    return Resume(latest, own, asked=False)
+    return Resume(latest, load_weights(latest), asked=False) if latest else None

@@ -53,9 +53,10 @@ class Stage:
 
     def fit(self, start: Weights | None = None, asked: Weights | None = None) -> None:
         """Train from new weights or from `start`, or continue this folder's run or the checkpoint `asked`."""
-        resume = find_resume(self.folder, start, asked)
+        resume = find_resume(self.folder, asked)
         if resume:
             resume.check_settings(self.settings, self.ledger.student)
+            resume.check_origin(asked or start)
         done = resume.weights.description.step if resume else 0
         trainer = make_trainer(self._trainer_options, self.training_callbacks, training=True, first_step=done)
         require(
@@ -82,7 +83,7 @@ class Stage:
             trainer.fit(self.model, datamodule=self.data, ckpt_path=resume.path if resume else None)
 
     def evaluate(self, weights: Weights, split: str) -> None:
-        trainer = make_trainer(self._trainer_options, [self.generation], training=False)
+        trainer = make_trainer(self._trainer_options, [self.generation.signals, self.generation], training=False)
         self._build(weights, training=False)
         require(split == "test" or self.generation.counts[split], "evaluation.num_samples is 0: nothing to score.")
         self.generation.describe = lambda: replace(weights.description, settings=self.settings)

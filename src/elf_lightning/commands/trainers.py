@@ -63,6 +63,8 @@ def make_trainer(given: dict[str, Any], callbacks: list[Callback], training: boo
         options["logger"] = tensorboard(Path(given["default_root_dir"]), first_step)
     try:
         trainer = Trainer(**options)
+        if cluster := getattr(trainer.strategy, "cluster_environment", None):
+            cluster.validate_settings(trainer.num_devices, trainer.num_nodes)
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise ElfError(f"trainer: {first_line(error)}") from error
     require(

@@ -46,11 +46,18 @@ class RowDataModule(LightningDataModule):
         require_at_least(0, hold_out=hold_out)
         self.batch_size, self.hold_out, self.loss_rows = batch_size, hold_out, loss_rows
         self.tokenizer_name, self.cache_dir, self.workers = tokenizer, cache_dir, workers
+        self._sources: dict[str, Source | None] = {}
         self._rows: dict[str, Rows] = {}
 
-    def source(self, split: str) -> Source | None:
+    def open(self, split: str) -> Source | None:
         """The data that the user gave for this split."""
         raise NotImplementedError
+
+    def source(self, split: str) -> Source | None:
+        """Opened once, so that a running job asks neither the hub nor the disk again."""
+        if split not in self._sources:
+            self._sources[split] = self.open(split)
+        return self._sources[split]
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -161,7 +168,7 @@ class TextDataModule(RowDataModule):
         self.names = {"train": train, "validation": validation, "test": test}
         self.text_column = text_column
 
-    def source(self, split: str) -> Source | None:
+    def open(self, split: str) -> Source | None:
         name = self.names[split]
         return open_source(name, split, [self.text_column]) if name else None
 
@@ -209,7 +216,7 @@ class PairDataModule(RowDataModule):
             require(name or not targets, f"--data.{split}_targets needs the sources too, as --data.{split}.")
         self.columns = [source_column, target_column]
 
-    def source(self, split: str) -> Source | None:
+    def open(self, split: str) -> Source | None:
         name, targets = self.names[split]
         return open_source(name, split, self.columns, targets) if name else None
 
@@ -229,5 +236,5 @@ class GrammarDataModule(RowDataModule):
         self.layout = Layout(length)
         self.stories = stories
 
-    def source(self, split: str) -> Source | None:
+    def open(self, split: str) -> Source | None:
         return Stories(self.stories) if split == "train" else None

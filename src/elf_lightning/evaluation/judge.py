@@ -57,7 +57,9 @@ class Judge:
         ids = {i: self.tokenizer.encode(t, max_length=self.limit, **options) for i, t in enumerate(texts) if t.strip()}
         rows = {i: torch.tensor([*own, self.tokenizer.eos_token_id][: self.limit]) for i, own in ids.items()}
         scores: list[TextScore | None] = [None] * len(texts)
+        precision = torch.get_float32_matmul_precision()
         try:
+            torch.set_float32_matmul_precision("highest")  # training on a GPU allows TF32
             self.model.to(device)
             for batch in _by_length(rows, 1024 if self.model.device.type == "cpu" else 8192):
                 # The padding is on the right, where a causal model cannot see it.
@@ -68,6 +70,7 @@ class Judge:
                     nll = F.cross_entropy(row_logits[:targets], row[1 : targets + 1], reduction="sum")
                     scores[i] = TextScore(nll.item(), targets, entropy(ids[i]))
         finally:
+            torch.set_float32_matmul_precision(precision)
             self.model.to("cpu")
         return scores
 

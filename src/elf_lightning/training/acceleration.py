@@ -20,6 +20,8 @@ def accelerate(network: Network, bf16: bool, compile_blocks: bool, checkpoint_ac
     network.use_bf16(bf16)
     if network.device.type == "cuda" and bf16:
         torch.set_float32_matmul_precision("high")  # TF32 for all that is outside the blocks, as the authors have it
+    if compile_blocks:  # under DDP it would cut each block's graph up, though reductions overlap between blocks anyway
+        torch._dynamo.config.optimize_ddp = False
     for block in blocks_of(network):
         forward: Any = partial(type(block).forward, block)
         if compile_blocks:
