@@ -19,9 +19,6 @@ when:
       sweep: {guidance: [0.5, 1.0, 3.0]}
   PairDataModule:
     data: {length: 56, source_length: 32}
-    model:
-      network: {bottleneck: 192}
-      objective: {time_mean: -2.2, time_std: 1.2}  # noisier rows make it read the source sooner
     trainer: {max_steps: 2700, val_check_interval: 300}
     sampler: {steps: 16, gamma: 4.0}
     evaluation: {every_n_steps: 900, num_samples: 256, sweep: {source_guidance: [1.0, 2.0]}}

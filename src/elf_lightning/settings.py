@@ -4,6 +4,7 @@ A variant is a mapping with a `class_path`, beside the class's arguments. The cl
 """
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -146,5 +147,27 @@ def explained() -> Iterator[None]:
             if isinstance(cause, ElfError):
                 raise cause from None
             cause = cause.__cause__ or cause.__context__
-        lines = [line.strip(" -") for line in str(error).splitlines() if line.strip()]
-        raise ElfError(" ".join(dict.fromkeys(lines))[:600]) from error
+        raise ElfError(_condensed(str(error))) from error
+
+
+def _condensed(report: str) -> str:
+    keys = re.findall(r'Parser key "(.+?)"', report)
+    if unknown := re.search(r"Option '(.+?)' is not accepted|Group '(.+?)' does not accept option '(.+?)'", report):
+        return f"There is no setting '{'.'.join([*keys, *filter(None, unknown.groups())])}'. --help lists them."
+    if unknown := re.search(r"dot import path string: (\S+)", report):
+        shipped = ", ".join(VARIANTS.get(".".join(keys), ("", ["none"]))[1])
+        return f"{'.'.join(keys)}: there is no class '{unknown[1]}'. Name one by its import path, or one of: {shipped}."
+    noise = (
+        "Parser key",
+        "Does not validate",
+        "Subtypes",
+        "Errors",
+        "Given value type",
+        "Expected a path",
+        "Problem with given class",
+    )
+    lines = [line.strip(" -") for line in report.splitlines()]
+    causes = [line for line in lines if line and not line.startswith(noise) and "NoneType" not in line]
+    causes = [line for line in causes if not re.match(r"Given value: (\{|Nested|Namespace)", line)]
+    text = re.sub(r"<class '(.+?)'>", r"\1", " ".join(dict.fromkeys(causes))).replace("typing.Literal", "value of ")
+    return (f"{'.'.join(keys)}: " if keys else "") + text[:400]

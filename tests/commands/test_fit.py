@@ -214,11 +214,13 @@ BAD_FILES = {
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--config", "typo.yaml"], "widht"),
+        (["--config", "typo.yaml"], "no setting 'model.network.widht'"),
         (["--config", "broken.yaml"], "broken.yaml, line 3: not valid YAML"),
         (["--config", "loop.yaml"], "extends itself"),
         (["--model.network.wid", 64], "--model.network.wid"),
-        (["--data.trian", "a"], "trian"),
+        (["--data.trian", "a"], "no setting 'data.trian'"),
+        (["--data.length", "long"], "data.length: Expected a int"),
+        (["--model.embedder", "Nope"], "no class 'Nope'"),
         (["--config", "owt/elf_x"], "Known: ablations/"),
         (["--model.objective.denoise_share", 1.5], "denoise_share must be between 0 and 1, not 1.5"),
         (["--model.optimizer.lr", -1], "lr must be above 0"),

@@ -45,7 +45,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
     objective = dict(settings["model"]["objective"])
     require(objective.pop("class_path") == "Objective", "Distillation extends the standard model.objective only.")
 
-    start = teacher
+    start, cache = teacher, None
     reports: list[Report] = []
     for number, steps in enumerate(plan.rounds, 1):
         say(f"\nRound {number} of {len(plan.rounds)}: a student of {steps} steps")
@@ -55,7 +55,10 @@ def main(command: str, arguments: Sequence[str]) -> None:
         frozen = teacher.network(stage.model.architecture, stage.model.embedder).eval().requires_grad_(False)
         stage.model.objective = Distillation(frozen, steps, plan.teacher_steps, **objective)
         stage.ledger.student = {"steps": steps, "teacher": teacher.fingerprint, "teacher_steps": plan.teacher_steps}
+        if cache:  # every round embeds the same rows
+            stage.model.cache = cache
         stage.fit(start)
+        cache = stage.model.cache
         start = load_weights(stage.folder)
         if stage.generation.report is None:
             continue

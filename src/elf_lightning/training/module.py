@@ -75,10 +75,10 @@ class ELF(LightningModule):
         self._skipped_in_a_row = 0
 
     def build(self, data: RowDataModule, training: bool, start: Weights | None = None) -> None:
-        """Make the network for this data, with new weights or those of `start`."""
+        """Make the network for this data, with new weights or those of `start`. A cache that was handed in is kept."""
         self.data = data
         self.network = starting_network(self, data, training, start)
-        if training:
+        if training and not hasattr(self, "cache"):
             width = self.network.embedding_width
             self.cache = EmbeddingCache(self.embedder, data.rows("train"), width, self.embedding_cache_gb)
 
