@@ -22,7 +22,7 @@ test: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
-# Full-size models and gpt2-large.
+# Full-size models, and the real judges on long samples.
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow -k 'not killed'
 

@@ -19,9 +19,9 @@ when:
       sweep: {guidance: [0.5, 1.0, 3.0]}
   PairDataModule:
     data: {length: 56, source_length: 32}
-    trainer: {max_steps: 2700, val_check_interval: 300}
+    trainer: {max_steps: 2400, val_check_interval: 300}
     sampler: {steps: 16, gamma: 4.0}
-    evaluation: {every_n_steps: 900, num_samples: 256, sweep: {source_guidance: [1.0, 2.0]}}
+    evaluation: {every_n_steps: 1200, num_samples: 256, sweep: {source_guidance: [1.0, 2.0]}}
   Muon:
     model:
       optimizer: {lr: 0.01, adam_lr: 0.003, adam_for_unembedding: true}

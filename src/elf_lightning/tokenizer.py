@@ -58,6 +58,9 @@ class Tokenizer:
     def pieces(self) -> dict[str, int]:
         return self._stock.get_vocab()
 
+    def has_pieces_of(self, other: "Tokenizer") -> bool:
+        return self.definition == other.definition or self.pieces == other.pieces
+
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids of each text, without an EOS."""
         encodings = _literal(self.definition).encode_batch_fast(list(texts), add_special_tokens=False)

@@ -150,6 +150,12 @@ def test_kept_embeddings_give_the_same_losses(jobs, runs):
     assert kept == pytest.approx(plain, rel=1e-3) and kept != plain
 
 
+def test_the_bar_explains_the_slow_steps_that_embed_the_corpus(jobs, capsys):
+    flags = ["--model.embedding_cache_gb", 1, "--data.batch_size", 1, "--trainer.max_steps", 1, *NO_SAMPLES]
+    fit("run", *jobs["pairs"], *flags)
+    assert "73% embedded, then faster" in capsys.readouterr().err  # one chunk of 16 of the 22 rows
+
+
 def test_epochs_become_steps(jobs):
     run = fit("run", *jobs["pairs"], "--trainer.max_steps", -1, "--trainer.max_epochs", 2, *NO_SAMPLES)
     assert checkpoint(run)["global_step"] == 2 * (22 // 5)

@@ -120,7 +120,7 @@ def test_a_resume_applies_what_it_can_and_refuses_the_rest(job, runs):
 def test_a_resume_notices_changed_data_but_not_a_moved_file(job, runs, files):
     shutil.copytree(runs["pairs"], "run")
     text = (files / "train.jsonl").read_text()
-    Path("moved.jsonl").write_text(text), Path("changed.jsonl").write_text(text.replace("Hund", "Katze", 1))
+    Path("moved.jsonl").write_text(text), Path("changed.jsonl").write_text(text.replace("Hund", "Katze"))
     assert "training data has changed" in refusal(*job, "--data.train", "changed.jsonl", "--trainer.max_steps", 9)
     assert checkpoint(again(job, "--data.train", "moved.jsonl", "--trainer.max_steps", 9))["global_step"] == 9
 

@@ -15,9 +15,8 @@ def score(capsys, *arguments):
     return json.loads(capsys.readouterr().out)
 
 
-@pytest.mark.parametrize(
-    ("judge", "right"), [("gpt2", 24.782), pytest.param("gpt2-large", 25.381, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("judge", "right"), [("gpt2", 24.782), ("gpt2-large", 25.381)])
 def test_the_judge_gives_the_right_answers(shared, capsys, judge, right):
     figures = score(capsys, shared / "elf_outputs/owt_32_steps.jsonl", "--judge", f"openai-community/{judge}")
     assert (round(figures["gen_ppl"], 3), round(figures["entropy"], 4), figures["scored_tokens"]) == (

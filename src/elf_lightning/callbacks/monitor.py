@@ -49,7 +49,9 @@ class Monitor(Callback):
         self._steps += 1
         step = trainer.global_step
         if self._bar:
-            self._bar.set_postfix(loss=f"{figures['loss']:.3f}", refresh=False)
+            # The first steps fill the cache and are far slower, so the bar's estimate needs its explanation.
+            filling = f", {module.cache.filled:.0%} embedded, then faster" if module.cache.filled < 0.95 else ""
+            self._bar.set_postfix_str(f"loss={figures['loss']:.3f}{filling}", refresh=False)
             self._bar.update()
         if step % getattr(trainer, "log_every_n_steps") == 0 or step == trainer.max_steps:  # noqa: B009 (untyped)
             rows_per_second = self._steps * module.data.batch_size / (self._working + self._waiting)

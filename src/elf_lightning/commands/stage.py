@@ -108,7 +108,7 @@ class Stage:
         if self.data.tokenizer_name == lookup(weights.description.settings, "data.tokenizer"):
             self.data.tokenizer = weights.tokenizer
         require(
-            self.data.tokenizer.pieces == weights.tokenizer.pieces,
+            self.data.tokenizer.has_pieces_of(weights.tokenizer),
             f"{weights.name} was trained with another tokenizer than '{self.data.tokenizer_name}'.",
         )
         weights.network(self.model.architecture, self.model.embedder)  # a shape names a misfit best

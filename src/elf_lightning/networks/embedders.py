@@ -100,7 +100,7 @@ class T5Encoder(Embedder):
 
     def check(self, tokenizer: Tokenizer) -> None:
         require(
-            len(tokenizer) <= self.config.vocab_size and tokenizer.pieces == Tokenizer.load(self.name).pieces,
+            len(tokenizer) <= self.config.vocab_size and tokenizer.has_pieces_of(Tokenizer.load(self.name)),
             f"The tokenizer ({len(tokenizer):,} tokens) does not fit the encoder '{self.name}', which has another "
             f"vocabulary. Use --data.tokenizer {self.name}.",
         )

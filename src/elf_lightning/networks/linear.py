@@ -86,4 +86,4 @@ def use_fast_products(model: nn.Module) -> None:
         if type(layer) is nn.Linear:
             layer.forward = lambda x, own=layer: linear(x, own.weight, own.bias)  # type: ignore[method-assign,misc]
         elif type(layer) is Conv1D:  # GPT-2's Linear, stored (in, out)
-            layer.forward = lambda x, own=layer: linear(x, own.weight.T, own.bias)  # type: ignore[method-assign,misc]
+            layer.forward = lambda x, own=layer: linear(x, own.weight.T, own.bias)

@@ -23,6 +23,11 @@ class EmbeddingCache:
         self._kept = torch.empty(self.capacity, length, width, dtype=torch.float16)
         self._chunks: set[int] = set()
 
+    @property
+    def filled(self) -> float:
+        """The share of its rows that are embedded already."""
+        return min(1.0, len(self._chunks) * _CHUNK / self.capacity) if self.capacity else 1.0
+
     def __call__(self, network: Network, batch: Batch, drop_source: Tensor) -> Tensor:
         is_kept = (batch.index >= 0) & (batch.index < self.capacity) & ~drop_source
         if not is_kept.any():
