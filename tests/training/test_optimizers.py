@@ -35,7 +35,7 @@ def steep(rows, columns):
     return left * torch.logspace(0, -5, left.shape[1]) @ right.T
 
 
-@pytest.mark.parametrize("shape", [(128, 2000), (700, 192), (64, 64), (100, 64)])
+@pytest.mark.parametrize("shape", [(128, 2000), (700, 192), (64, 64), (100, 64), (900, 300), (300, 400)])
 def test_orthogonalising_on_the_gram_matrix_gives_the_printed_iteration(shape):
     u = steep(*shape)
     assert error(newton_schulz.orthogonalise(u[None])[0], as_printed(u)) < 1e-4
