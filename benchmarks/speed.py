@@ -29,7 +29,7 @@ def cases(gpu: bool) -> dict[str, Case]:
             "rows": rows,
             "length": length,
             "warmup": 3 if gpu else 1,
-            "repeats": 10 if gpu else 1,
+            "repeats": 10 if gpu else 3,
         } | more
 
     return {
