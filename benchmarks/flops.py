@@ -28,7 +28,12 @@ def gflop_per_row(experiment: str) -> float:
     objective = instantiate(Objective, settings, "model.objective")
     architecture, layout = instantiate(Architecture, settings, "model.network"), Layout.of(settings["data"])
     network = Network.without_weights(architecture, embedder.width, len(Tokenizer.load(T5_SMALL)))
-    batch = layout.batch([([5] * layout.source_length, [5] * layout.length)] * ROWS, range(ROWS), range(ROWS))
+    batch = layout.batch(
+        [([5] * layout.source_length, [5] * layout.length)] * ROWS,
+        range(ROWS),
+        range(ROWS),
+        Tokenizer.load(T5_SMALL).special,
+    )
     draws = objective.draw(batch, 0, embedder.width, network.device)
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         objective(network, embedder(network, batch, draws.drop_source), batch, draws).loss.backward()

@@ -6,10 +6,12 @@ import torch
 from safetensors.torch import load_file
 
 from elf_lightning import Pipeline
-from elf_lightning.flow.batch import Batch
+from elf_lightning.core.batch import Batch
 from elf_lightning.flow.draws import Draws
+from elf_lightning.tokenizer import SpecialIds
 from elf_lightning.weights.authors import convert
 
+T5_SPECIAL = SpecialIds(pad=0, eos=1, unk=2)
 FOLDER = Path(__file__).parent / "reference"
 
 

@@ -36,7 +36,11 @@ def refusal(*arguments):
 def start(*arguments, launcher=(), **variables):
     """`elf` in a process of its own."""
     command = [sys.executable, *launcher, "-m", "elf_lightning", *arguments]
-    environment = os.environ | {"PYTHONPATH": str(ROOT)} | {name: str(value) for name, value in variables.items()}
+    environment = (
+        os.environ
+        | {"PYTHONPATH": f"{ROOT / 'src'}{os.pathsep}{ROOT}"}
+        | {name: str(value) for name, value in variables.items()}
+    )
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "start_new_session": True}
     return subprocess.Popen(list(map(str, command)), env=environment, **options)
 

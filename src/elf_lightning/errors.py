@@ -2,6 +2,8 @@
 
 import math
 
+from elf_lightning.limits import MOST
+
 
 class ElfError(ValueError):
     """A fault in the user's input or surroundings. The command line prints it without a traceback."""
@@ -13,9 +15,11 @@ def require(condition: object, message: str) -> None:
 
 
 def require_within(low: float, high: float, /, **settings: float | None) -> None:
-    """Refuse a setting outside [low, high]. A setting that is None is unset, and passes."""
+    """Refuse a setting outside [low, high] or above its limit. A setting that is None is unset, and passes."""
     for name, value in settings.items():
-        if value is not None and not (math.isfinite(value) and low <= value <= high):
+        if value is not None and value > MOST.get(name, math.inf):
+            raise ElfError(f"{name} is {value:,}, and the limit is {MOST[name]:,}.")
+        if value is not None and not (low <= value <= high and abs(value) != math.inf):
             bounds = f"at least {low}" if high == math.inf else f"between {low} and {high}"
             raise ElfError(f"{name} must be {bounds}, not {value}.")
 

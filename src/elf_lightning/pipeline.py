@@ -9,16 +9,16 @@ from torch import Tensor
 from torch.nn import functional as F
 from tqdm import tqdm
 
+from elf_lightning.core.batch import to_device
+from elf_lightning.core.randomness import Purpose, normal_rows, row_rng
 from elf_lightning.data.layout import Layout
 from elf_lightning.errors import ElfError, first_line, require, require_at_least
 from elf_lightning.experiments import compose
-from elf_lightning.flow.batch import to_device
-from elf_lightning.flow.draws import Stream, normal_rows, stream
 from elf_lightning.flow.sampler import Field, Sampler
+from elf_lightning.layers.compilation import accelerate
 from elf_lightning.networks import Architecture, Embedder, Network
 from elf_lightning.settings import class_names, instantiate
 from elf_lightning.tokenizer import EOS, Tokenizer
-from elf_lightning.training.acceleration import accelerate
 from elf_lightning.weights.loader import load_weights
 from elf_lightning.weights.model import DEFINING, Weights
 
@@ -157,7 +157,7 @@ class Pipeline:
         """(B, L, D). A source embeds the same without the rest of its row, so only its own columns are encoded."""
         cut, numbers = [ids[: self.layout.source_length] for ids in sources], range(len(sources))
         longest = max(2, *map(len, cut))
-        alone = Layout(longest, longest).batch([(ids, []) for ids in cut], numbers, numbers)
+        alone = Layout(longest, longest).batch([(ids, []) for ids in cut], numbers, numbers, self.tokenizer.special)
         return F.pad(self.embedder(self.network, alone), (0, 0, 0, self.layout.length - longest))
 
     @torch.no_grad()
@@ -173,12 +173,12 @@ class Pipeline:
         network, layout, device = self.network, self.layout, self.network.device
         shape = (layout.length, network.embedding_width)
         source_ids = [[*ids, EOS] for ids in self.tokenizer.encode(sources)] if sources else [[] for _ in indices]
-        batch = layout.batch([(ids, []) for ids in source_ids], indices, indices)
+        batch = layout.batch([(ids, []) for ids in source_ids], indices, indices, self.tokenizer.special)
         source = self._embed(source_ids) if sources else torch.zeros((), device=device)
         guidance = torch.full((len(indices),), float(sampler.guidance), device=device)
         field = Field(network, source, to_device(batch.is_source, device), guidance, sampler.source_guidance)
 
-        rngs = [stream(Stream.SAMPLING, seed, index) for index in indices]
+        rngs = [row_rng(Purpose.SAMPLING, seed, index) for index in indices]
         drawn = normal_rows(rngs, shape, device)
         start = drawn if noise is None else noise.to(drawn)
         times = to_device(sampler.times(rngs), device)

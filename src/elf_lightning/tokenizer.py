@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import tokenizers
 
@@ -12,6 +13,12 @@ from elf_lightning.errors import ElfError, first_line, require
 
 T5_SMALL = "google-t5/t5-small"
 PAD, EOS, UNK = 0, 1, 2
+
+
+class SpecialIds(NamedTuple):
+    pad: int
+    eos: int
+    unk: int
 
 
 class Tokenizer:
@@ -53,6 +60,10 @@ class Tokenizer:
     @cached_property
     def fingerprint(self) -> str:
         return hashlib.sha256(self.definition.encode()).hexdigest()
+
+    @property
+    def special(self) -> SpecialIds:
+        return SpecialIds(PAD, EOS, UNK)
 
     @cached_property
     def pieces(self) -> dict[str, int]:

@@ -13,11 +13,12 @@ from elf_lightning.flow.path import NOISE_SCALE, gap, per_row
 from elf_lightning.networks import GaussianTable, LearnedTable, Network, T5TokenTable
 from elf_lightning.settings import differences
 from elf_lightning.tokenizer import T5_SMALL, Tokenizer
+from tests.recorded import T5_SPECIAL
 from tests.running import NO_SAMPLES, checkpoint, elf, fit, report
 
 SWEEPS = {"ablations/sampler": 24, "ablations/source_guidance": 5}
 ABLATIONS = [name for name in known_experiments() if name.startswith("ablations/") and name not in SWEEPS]
-BATCH = Layout(8).batch([([], [5, 6, 7, 5, 1])] * 10, range(10), range(10))
+BATCH = Layout(8).batch([([], [5, 6, 7, 5, 1])] * 10, range(10), range(10), T5_SPECIAL)
 CPU = torch.device("cpu")
 
 
@@ -163,7 +164,7 @@ def test_a_separate_decoder_trains_first_and_then_stands_still(files):
 
 
 def test_the_decoders_stage_masks_a_fifth_of_the_encoders_tokens():
-    batch = Layout(100).batch([([], [5] * 90)] * 40, range(40), range(40))
+    batch = Layout(100).batch([([], [5] * 90)] * 40, range(40), range(40), T5_SPECIAL)
     masked = DecoderObjective().encoder_input(batch, 0).tokens == 32099
     assert (
         masked[batch.is_valid].float().mean().item() == pytest.approx(0.2, abs=0.03)

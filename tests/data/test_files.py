@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow import parquet
 
-from elf_lightning import ElfError
+from elf_lightning import ElfError, limits
 from elf_lightning.data import lines
 from elf_lightning.data.modules import PairDataModule
 from elf_lightning.data.sources import open_source
@@ -151,7 +151,7 @@ def test_parallel_files_that_do_not_match_are_refused(targets, message):
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("a.jsonl", lambda: json.dumps({"source": "a" * lines.ROW_LIMIT, "target": "b"})),
+        ("a.jsonl", lambda: json.dumps({"source": "a" * limits.ROW_CHARACTERS, "target": "b"})),
         ("a.csv", lambda: 'source,target\n"' + ("a" * 999 + "\n") * 8001 + '",b\n'),
     ],
 )

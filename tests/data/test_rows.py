@@ -12,10 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from elf_lightning import ElfError
+from elf_lightning.core.ranks import rank_slice
 from elf_lightning.data import cache, encoding, grammar
 from elf_lightning.data.layout import Layout
 from elf_lightning.data.modules import GrammarDataModule, PairDataModule, RowDataModule, TextDataModule
-from elf_lightning.data.order import rows_at, share
+from elf_lightning.data.order import rows_at
 from elf_lightning.experiments import compose
 from elf_lightning.settings import instantiate
 from elf_lightning.tokenizer import EOS, T5_SMALL, Tokenizer
@@ -38,13 +39,15 @@ def texts(rows):
 
 
 def test_a_text_row_has_one_eos_and_its_pad_is_outside_the_loss():
-    batch = Layout(5).batch([([], [7, 8, 1])], [0], [0])
+    batch = Layout(5).batch([([], [7, 8, 1])], [0], [0], TOKENIZER.special)
     assert batch.tokens.tolist() == [[7, 8, 1, 0, 0]] and not batch.is_source.any()
     assert batch.in_loss.tolist() == batch.is_valid.tolist() == [[1, 1, 1, 0, 0]]
 
 
 def test_a_pair_row_is_cut_and_its_fill_is_in_the_loss():
-    batch = Layout(6, 3).batch([([5, 1], [7, 1]), ([5, 5, 5, 5, 1], [7, 7, 7, 7, 1])], [0, 1], [0, 1])
+    batch = Layout(6, 3).batch(
+        [([5, 1], [7, 1]), ([5, 5, 5, 5, 1], [7, 7, 7, 7, 1])], [0, 1], [0, 1], TOKENIZER.special
+    )
     assert batch.tokens.tolist() == [[5, 1, 7, 1, 1, 1], [5, 5, 5, 7, 7, 7]]
     assert batch.is_valid.sum(1).tolist() == [4, 6] and batch.is_source.sum(1).tolist() == [2, 3]
     assert (batch.in_loss == ~batch.is_source).all()
@@ -120,7 +123,7 @@ def test_an_epoch_visits_rows_once_and_the_next_in_another_order():
 
 @given(st.integers(0, 100), st.integers(1, 12))
 def test_the_ranks_shares_cover_everything_once(total, ranks):
-    assert [i for rank in range(ranks) for i in share(total, rank, ranks)] == list(range(total))
+    assert [i for rank in range(ranks) for i in rank_slice(total, rank, ranks)] == list(range(total))
 
 
 def test_the_parser_takes_the_grammars_stories_and_no_others():

@@ -5,10 +5,18 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from elf_lightning.core.randomness import spread_evenly
 from elf_lightning.data.layout import Layout
 from elf_lightning.flow import Distillation, Objective
-from elf_lightning.flow.draws import deal
-from tests.recorded import assert_losses_and_gradients, batch_of, draws_of, error, recorded, reference_pipeline
+from tests.recorded import (
+    T5_SPECIAL,
+    assert_losses_and_gradients,
+    batch_of,
+    draws_of,
+    error,
+    recorded,
+    reference_pipeline,
+)
 
 CPU = torch.device("cpu")
 
@@ -32,7 +40,7 @@ def test_distillation_matches_the_authors_and_leaves_the_teacher_alone():
 
 
 def pair_rows(slots):
-    return Layout(12, 4).batch([([5, 6, 1], [7, 8, 1])] * len(slots), slots, slots)
+    return Layout(12, 4).batch([([5, 6, 1], [7, 8, 1])] * len(slots), slots, slots, T5_SPECIAL)
 
 
 def test_extra_passes_and_logits_run_only_on_the_rows_that_use_them():
@@ -74,7 +82,7 @@ def test_draws_have_the_papers_distributions():
 
 @given(st.integers(0, 10**9), st.integers(1, 600), st.sampled_from([0.0, 0.2, 0.5, 0.8, 1.0]))
 def test_any_run_of_slots_holds_its_share_to_within_one_row(start, count, share):
-    assert abs(deal(torch.arange(start, start + count), share)[0].sum() - share * count) < 1
+    assert abs(spread_evenly(torch.arange(start, start + count), share)[0].sum() - share * count) < 1
 
 
 @pytest.mark.parametrize("steps", [1, 4, 16])

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from elf_lightning import ElfError, Sampler
-from elf_lightning.flow.draws import Stream, stream
+from elf_lightning.core.randomness import Purpose, row_rng
 from elf_lightning.flow.sampler import Field, step
 from tests.recorded import error, recorded, reference_pipeline
 
@@ -50,7 +50,7 @@ def test_source_guidance_is_one_batch_of_twice_the_rows():
 
 
 def test_time_grids():
-    rngs = [stream(Stream.SAMPLING, 0, index) for index in range(2)]
+    rngs = [row_rng(Purpose.SAMPLING, 0, index) for index in range(2)]
     drawn = Sampler(steps=5).times(rngs)
     assert (drawn.diff() > 0).all() and drawn[:, [0, -1]].tolist() == [[0, 1]] * 2 and not torch.equal(*drawn)
     assert Sampler(steps=4, time_grid="uniform").times(rngs).tolist() == [[0, 0.25, 0.5, 0.75, 1]] * 2

@@ -4,7 +4,7 @@ import torch
 from elf_lightning.data.layout import Layout
 from elf_lightning.flow import Objective
 from elf_lightning.networks import Architecture, Network, T5Encoder
-from tests.recorded import batch_of, error, recorded
+from tests.recorded import T5_SPECIAL, batch_of, error, recorded
 
 ENCODER = T5Encoder()
 
@@ -17,7 +17,7 @@ def network():
 
 
 def pairs(*rows):
-    return Layout(12, 5).batch(rows, range(len(rows)), range(len(rows)))
+    return Layout(12, 5).batch(rows, range(len(rows)), range(len(rows)), T5_SPECIAL)
 
 
 def test_the_encoder_matches_the_authors(network):

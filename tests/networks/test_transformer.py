@@ -3,7 +3,8 @@ import torch
 from torch.nn import functional as F
 
 from elf_lightning.experiments import compose
-from elf_lightning.networks import Architecture, Network, linear, unembedding
+from elf_lightning.layers import linear, unembedding
+from elf_lightning.networks import Architecture, Network
 from elf_lightning.settings import instantiate
 from tests.recorded import error, recorded, reference_pipeline
 
@@ -40,7 +41,7 @@ def test_initial_weights_follow_the_method():
 
 def test_cross_entropy_in_chunks_equals_torchs(monkeypatch):
     monkeypatch.setattr(unembedding, "_chunk_rows", lambda *_: 3)
-    layer = unembedding.Unembedding(8, torch.tensor([0, 1, 2, 10, 20]))
+    layer = unembedding.Unembedding(8, torch.tensor([0, 1, 2, 10, 20]), unknown_id=2)
     features, weights = torch.randn(7, 8, requires_grad=True), torch.rand(7)
     ours = layer.loss(features, torch.tensor([0, 1, 10, 20, 20, 15, 99]), weights)
     plain = (F.cross_entropy(layer(features), torch.tensor([0, 1, 3, 4, 4, 2, 2]), reduction="none") * weights).sum()

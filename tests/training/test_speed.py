@@ -10,6 +10,7 @@ from elf_lightning.flow import Objective
 from elf_lightning.networks import Architecture, Network, T5Encoder
 from elf_lightning.training.cost import pass_flops
 from elf_lightning.training.optimizers import Muon, normalise_gradients
+from tests.recorded import T5_SPECIAL
 from tests.running import NO_SAMPLES, assert_same_run, events, fit
 
 
@@ -27,7 +28,7 @@ def test_a_step_reads_nothing_back_from_the_device():
     network, objective = Network.without_weights(Architecture(1, 32, 2), 512, 100), Objective(drop_source_share=0.5)
     optimizer, batch = (
         Muon(list(network.named_parameters())),
-        Layout(8, 3).batch([([5, 1], [6, 1])] * 10, range(10), range(10)),
+        Layout(8, 3).batch([([5, 1], [6, 1])] * 10, range(10), range(10), T5_SPECIAL),
     )
     draws = objective.draw(batch, 0, 512, network.device)
     loss = objective(network, T5Encoder()(network, batch, draws.drop_source), batch, draws).loss

@@ -11,18 +11,19 @@ from lightning.pytorch.utilities import rank_zero_warn
 from elf_lightning.callbacks.ema import EMA
 from elf_lightning.callbacks.reporting import publish
 from elf_lightning.callbacks.stopping import SignalFlag
+from elf_lightning.core.ranks import gather_or_raise
 from elf_lightning.data.modules import RowDataModule
 from elf_lightning.errors import ElfError, require, require_at_least
 from elf_lightning.evaluation import published, sweep
-from elf_lightning.evaluation.evaluator import Evaluator, Record, together
+from elf_lightning.evaluation.evaluator import Evaluator, Record
 from elf_lightning.evaluation.examples import Examples, data_name
 from elf_lightning.evaluation.judge import GPT2_LARGE, Judge
 from elf_lightning.evaluation.report import Protocol, Report
 from elf_lightning.evaluation.scores import Figures, Quality
 from elf_lightning.evaluation.sweep import Sweep
 from elf_lightning.flow import Sampler
+from elf_lightning.layers.compilation import accelerate
 from elf_lightning.pipeline import Pipeline
-from elf_lightning.training.acceleration import accelerate
 from elf_lightning.weights.model import Description
 
 
@@ -151,7 +152,7 @@ class Generation(Callback):
             metrics = result.signatures | module.held_out_losses
             metrics["paper"] = published.paper_figures(protocol, self.paper_system, self.sampler) or None
             metrics |= {"scored_on": data.origin(split)[0], "settings": description.settings}
-        together(lambda: publish(trainer, report, split, folder, result.shown, metrics))
+        gather_or_raise(lambda: publish(trainer, report, split, folder, result.shown, metrics))
         self.report, self.shown = report, next(iter(result.shown.values()))
 
     def _protocol(self, data: RowDataModule, split: str) -> Protocol:

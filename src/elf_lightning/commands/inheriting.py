@@ -22,8 +22,8 @@ def resolve(command: str, inputs: Inputs) -> tuple[ExperimentCLI, Settings, Weig
     inherited: Settings = {}
     if weights:
         # Nothing of the machine that it ran on: no devices, no folder, and no logger or callback for us to import.
-        vouched_for = class_names(compose(inputs.configs)) | {flag.rpartition("=")[2] for flag in inputs.flags}
-        inherited = weights.settings([*_SECTIONS, *TRAINER_SETTINGS], vouched_for)
+        trusted_classes = class_names(compose(inputs.configs)) | {flag.rpartition("=")[2] for flag in inputs.flags}
+        inherited = weights.settings([*_SECTIONS, *TRAINER_SETTINGS], trusted_classes)
     if command == "fit" and inputs.weights:
         # A fine-tuning run is short, so the paper's constant EMA decay would hide it. Nor is it the paper's system.
         inherited = merge(inherited, {"ema": {"warmup": True}, "evaluation": {"paper_system": None}})

@@ -119,7 +119,7 @@ class Stage:
             self.require_fitting(weights)
         self.model.embedder.check(self.data.tokenizer)
         if training:
-            if self.data.source("train") and not self.data.is_at_hand("train"):
+            if self.data.source("train") and not self.data.is_prepared("train"):
                 self.generation.load_judge()  # before hours of tokenising a hub set, but after a quick local file
             _ = self.data.steps_per_epoch, self.data.rows("validation")
         self.model.build(self.data, training, weights)

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from elf_lightning.data.lines import ROW_LIMIT, is_text, too_long
+from elf_lightning.data.lines import is_text, too_long
 from elf_lightning.errors import ElfError, require
+from elf_lightning.limits import ROW_CHARACTERS
 
 
 def fold(name: str) -> str:
@@ -44,6 +45,6 @@ def pick(record: Mapping[str, Any], columns: Sequence[str], name: str, where: st
         require(isinstance(value, str), f"{place}: '{column}' holds a {type(value).__name__}, not text.")
         require(is_text(value), f"{place}: '{column}' holds a NUL or half of a surrogate pair, which is not text.")
         texts.append(value.strip())
-    if sum(map(len, texts)) > ROW_LIMIT:
+    if sum(map(len, texts)) > ROW_CHARACTERS:
         raise too_long(name, where)
     return texts

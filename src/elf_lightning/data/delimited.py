@@ -6,8 +6,9 @@ from itertools import islice
 from pathlib import Path
 
 from elf_lightning.data.columns import fold, match, missing_column
-from elf_lightning.data.lines import ROW_LIMIT, read_lines, too_long
+from elf_lightning.data.lines import read_lines, too_long
 from elf_lightning.errors import ElfError, require
+from elf_lightning.limits import ROW_CHARACTERS
 
 _HEADER_WITHIN = 50  # lines: room for a title and notes above the header
 
@@ -36,7 +37,7 @@ def read_delimited(path: Path, columns: Sequence[str]) -> Iterator[tuple[str, di
 
 def _find_header(path: Path, columns: Sequence[str]) -> tuple[int, str, list[str]]:
     """The first line that names all columns, with the delimiter under which it does."""
-    csv.field_size_limit(ROW_LIMIT)
+    csv.field_size_limit(ROW_CHARACTERS)
     delimiters = "\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|"
     wanted, candidates = {fold(column) for column in columns}, []
     for number, line in enumerate(islice(read_lines(path), _HEADER_WITHIN), 1):

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from elf_lightning.core.batch import Batch
 from elf_lightning.errors import require_at_least, require_within
-from elf_lightning.flow.batch import Batch
-from elf_lightning.tokenizer import EOS, PAD
+from elf_lightning.tokenizer import SpecialIds
 
 TEXT_LENGTH, PAIR_LENGTH = 1024, 128
 Ids = Sequence[int] | np.ndarray
@@ -54,9 +54,9 @@ class Layout:
         source = source[: self.source_length]
         return source, target[: self.length - len(source)]
 
-    def batch(self, rows: Sequence[tuple[Ids, Ids]], index: Ids, slot: Ids) -> Batch:
+    def batch(self, rows: Sequence[tuple[Ids, Ids]], index: Ids, slot: Ids, special: SpecialIds) -> Batch:
         """Lay out (source, target) ids, each with its EOS. Pairs are filled with EOS, and the fill is in the loss."""
-        tokens = np.full((len(rows), self.length), EOS if self.has_source else PAD, np.int64)
+        tokens = np.full((len(rows), self.length), special.eos if self.has_source else special.pad, np.int64)
         ends = np.zeros((len(rows), 2, 1), np.int64)
         for i, row in enumerate(rows):
             source, target = self.cut(*row)

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from elf_lightning.errors import ElfError, require
+from elf_lightning.limits import ROW_CHARACTERS
 
-#: The most characters in one row of a table or one line of a file: several novels.
-ROW_LIMIT = 8_000_000
 _PIECE = 1_000_000
 
 
@@ -40,13 +39,13 @@ def _read(path: Path, most: int) -> Iterator[tuple[int, str]]:
 
 
 def too_long(path: Path | str, where: str) -> ElfError:
-    return ElfError(f"{path}, {where}: one row may hold at most {ROW_LIMIT:,} characters.")
+    return ElfError(f"{path}, {where}: one row may hold at most {ROW_CHARACTERS:,} characters.")
 
 
 def read_lines(path: Path) -> Iterator[str]:
     """Each line with its "\\n"."""
-    for number, line in _read(path, ROW_LIMIT + 1):
-        if len(line) > ROW_LIMIT:
+    for number, line in _read(path, ROW_CHARACTERS + 1):
+        if len(line) > ROW_CHARACTERS:
             raise too_long(path, f"line {number}")
         yield line
 

@@ -3,21 +3,19 @@
 from functools import cached_property
 from typing import Any
 
-from lightning.pytorch import LightningDataModule
 from lightning.pytorch.utilities import rank_zero_info
 
 from elf_lightning.data.cache import Cache
 from elf_lightning.data.grammar import Stories
 from elf_lightning.data.layout import PAIR_LENGTH, TEXT_LENGTH, Layout
-from elf_lightning.data.order import TrainingStream, share
+from elf_lightning.data.loading import RowLoading
 from elf_lightning.data.rows import Rows
 from elf_lightning.data.sources import HubSource, Source, open_source
 from elf_lightning.errors import require, require_at_least, require_within
-from elf_lightning.flow.batch import Batch
 from elf_lightning.tokenizer import T5_SMALL, Tokenizer
 
 
-class RowDataModule(LightningDataModule):
+class RowDataModule(RowLoading):
     """Prepares each split when it is first needed, and deals its rows to the ranks.
 
     Args:
@@ -30,8 +28,6 @@ class RowDataModule(LightningDataModule):
         workers: Processes that tokenise. Unset, it is one for each core, up to 16.
     """
 
-    layout: Layout
-
     def __init__(
         self,
         batch_size: int = 512,
@@ -41,10 +37,10 @@ class RowDataModule(LightningDataModule):
         cache_dir: str | None = None,
         workers: int | None = None,
     ) -> None:
-        super().__init__()
-        require_at_least(1, batch_size=batch_size, loss_rows=loss_rows, workers=workers)
+        super().__init__(batch_size, loss_rows)
+        require_at_least(1, workers=workers)
         require_at_least(0, hold_out=hold_out)
-        self.batch_size, self.hold_out, self.loss_rows = batch_size, hold_out, loss_rows
+        self.hold_out = hold_out
         self.tokenizer_name, self.cache_dir, self.workers = tokenizer, cache_dir, workers
         self._sources: dict[str, Source | None] = {}
         self._rows: dict[str, Rows] = {}
@@ -69,7 +65,7 @@ class RowDataModule(LightningDataModule):
             return split, source
         return self.origin("validation" if split == "test" else "train")
 
-    def is_at_hand(self, split: str) -> bool:
+    def is_prepared(self, split: str) -> bool:
         """False where the split has no data, or would take downloading and tokenising a hub's whole training set."""
         serving, source = self.origin(split)
         if isinstance(source, HubSource) and serving == "train":
@@ -87,59 +83,12 @@ class RowDataModule(LightningDataModule):
             require(source, f"There is no {split} data. Name a file, a folder or a hub set with --data.{split}.")
             assert source is not None
             hold_out = None if serving != "train" else 0 if self.source("validation") else self.hold_out
-            rows = self._rows[split] = Rows(self._cache.prepare(source, hold_out), self.layout, split != "train")
+            rows = self._rows[split] = Rows(
+                self._cache.prepare(source, hold_out), self.layout, self.tokenizer.special, split != "train"
+            )
             borrowed = {split: "", "train": "" if split == "train" else " (held out of the training data)"}
             rank_zero_info(f"{split}{borrowed.get(serving, f' (the {serving} data)')}: {rows.describe()}")
         return self._rows[split]
-
-    @property
-    def steps_per_epoch(self) -> int:
-        rows = len(self.rows("train"))
-        require(
-            rows >= self.batch_size,
-            f"The training data fills {rows} rows, which is less than one batch of {self.batch_size}. "
-            "Add data, or lower --data.batch_size.",
-        )
-        return rows // self.batch_size
-
-    def transfer_batch_to_device(self, batch: Batch, device: Any, dataloader_idx: int) -> Batch:
-        """A batch stays on the host. The objective moves what it needs."""
-        return batch
-
-    def train_dataloader(self) -> TrainingStream:
-        trainer: Any = self.trainer
-        part = share(self.batch_size, trainer.global_rank, trainer.world_size)
-        seed = trainer.lightning_module.seed
-        self.stream = TrainingStream(self.rows("train"), self.batch_size, seed, part, lambda: trainer.global_step)
-        return self.stream
-
-    def val_dataloader(self) -> "_Batches":
-        return self._loss_batches("validation")
-
-    def test_dataloader(self) -> "_Batches":
-        return self._loss_batches("test")
-
-    def _loss_batches(self, split: str) -> "_Batches":
-        """One batch with this rank's rows, which may be none. The module cuts it into micro-batches."""
-        assert self.trainer is not None
-        if not self.layout.has_source and not self.is_at_hand(split):
-            return _Batches(self.layout.batch([], [], []))
-        rows = self.rows(split)
-        part = share(min(len(rows), self.loss_rows), self.trainer.global_rank, self.trainer.world_size)
-        return _Batches(rows.batch(part))
-
-
-class _Batches:
-    """A loader of one batch. Lightning would take a plain list for a list of loaders."""
-
-    def __init__(self, batch: Batch) -> None:
-        self.batch = batch
-
-    def __len__(self) -> int:
-        return 1
-
-    def __iter__(self) -> Any:
-        yield self.batch
 
 
 class TextDataModule(RowDataModule):

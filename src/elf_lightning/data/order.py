@@ -8,19 +8,14 @@ from itertools import count
 
 import numpy as np
 
+from elf_lightning.core.batch import Batch
+from elf_lightning.core.randomness import Purpose, row_rng
 from elf_lightning.data.rows import Rows
-from elf_lightning.flow.batch import Batch
-from elf_lightning.flow.draws import Stream, stream
-
-
-def share(total: int, rank: int, ranks: int) -> range:
-    """A rank's part of `total` items. The parts cover them once, also where they do not divide."""
-    return range(total * rank // ranks, total * (rank + 1) // ranks)
 
 
 @lru_cache(maxsize=1)
 def _epoch_order(rows: int, seed: int, epoch: int) -> np.ndarray:
-    return stream(Stream.ROW_ORDER, seed, epoch).permutation(rows)
+    return row_rng(Purpose.ROW_ORDER, seed, epoch).permutation(rows)
 
 
 def rows_at(step: int, rows: int, batch_size: int, seed: int) -> np.ndarray:

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
+from elf_lightning.core.batch import Batch
 from elf_lightning.data.layout import Ids, Layout
-from elf_lightning.flow.batch import Batch
-from elf_lightning.tokenizer import EOS, PAD, UNK
+from elf_lightning.tokenizer import SpecialIds
 
 
 class Rows:
     """One side of a prepared folder: the rows before the held-out examples, or with `held_out` those from there on."""
 
-    def __init__(self, folder: Path, layout: Layout, held_out: bool) -> None:
-        self.folder, self.layout = folder, layout
+    def __init__(self, folder: Path, layout: Layout, special: SpecialIds, held_out: bool) -> None:
+        self.folder, self.layout, self.special = folder, layout, special
         self.summary = json.loads((folder / "summary.json").read_text())
         self._tokens = np.memmap(folder / "tokens.bin", self.summary["dtype"], "r")
         self._ends = np.memmap(folder / "ends.bin", np.int64, "r")
@@ -34,7 +34,7 @@ class Rows:
         start = self._ends[2 * row - 1] if row else 0
         start, middle, end = (min(max(at, self._low), self._high) for at in (start, *self._ends[2 * row : 2 * row + 2]))
         source, target = self._tokens[start:middle], self._tokens[middle:end]
-        return source, target if self.layout.has_source else np.append(target, EOS)
+        return source, target if self.layout.has_source else np.append(target, self.special.eos)
 
     @property
     def digest(self) -> str:
@@ -46,7 +46,7 @@ class Rows:
         return self._high - self._low + (0 if self.layout.has_source else len(self))
 
     def batch(self, index: Ids, slot: Ids | None = None) -> Batch:
-        return self.layout.batch([self[i] for i in index], index, index if slot is None else slot)
+        return self.layout.batch([self[i] for i in index], index, index if slot is None else slot, self.special)
 
     def texts(self) -> list[list[str]]:
         """The raw [source, reference] of each held-out pair."""
@@ -55,7 +55,7 @@ class Rows:
     def token_ids(self, with_sources: bool) -> np.ndarray:
         """The sorted ids that occur, and the special ones."""
         counts = np.load(self.folder / "counts.npy")
-        return np.union1d(np.flatnonzero(counts[0 if with_sources else 1 :].sum(0)), [PAD, EOS, UNK])
+        return np.union1d(np.flatnonzero(counts[0 if with_sources else 1 :].sum(0)), self.special)
 
     def describe(self) -> str:
         summary = self.summary

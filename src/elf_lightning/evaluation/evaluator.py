@@ -10,10 +10,9 @@ from torch import distributed
 from tqdm import tqdm
 
 from elf_lightning.atomic import write_text
+from elf_lightning.core.ranks import gather_or_raise, rank_slice
 from elf_lightning.data import grammar
 from elf_lightning.data.lines import json_line
-from elf_lightning.data.order import share
-from elf_lightning.errors import ElfError, first_line
 from elf_lightning.evaluation import scores
 from elf_lightning.evaluation.examples import Examples
 from elf_lightning.evaluation.judge import Judge, TextScore
@@ -24,23 +23,6 @@ from elf_lightning.flow import Sampler
 from elf_lightning.pipeline import Pipeline
 
 Record = dict[str, Any]
-
-
-def together(work: Callable[[], Any]) -> list[Any]:
-    """Every rank's result of `work`. If it fails on any rank it fails on all, so that none is left waiting."""
-    result, failure, cause = None, None, None
-    try:
-        result = work()
-    except Exception as error:
-        cause = error
-        failure = str(error) if isinstance(error, ElfError) else f"{type(error).__name__}: {first_line(error)}"
-    outcomes: list[Any] = [(result, failure)]
-    if distributed.is_initialized():
-        outcomes = [None] * distributed.get_world_size()
-        distributed.all_gather_object(outcomes, (result, failure))
-    if failure := next((failure for _, failure in outcomes if failure), None):
-        raise ElfError(failure) from cause
-    return [result for result, _ in outcomes]
 
 
 class SweepResult(NamedTuple):
@@ -80,14 +62,14 @@ class Evaluator:
     def real(self) -> Figures:
         """The figures of the real text, if there is any."""
         texts = self.examples.real
-        own = [texts[i] for i in share(len(texts), self.rank, self.ranks)]
-        judged = [score for part in together(lambda: self._judge(own)) for score in part]
+        own = [texts[i] for i in rank_slice(len(texts), self.rank, self.ranks)]
+        judged = [score for part in gather_or_raise(lambda: self._judge(own)) for score in part]
         return self._figures(texts, judged) if texts else {}
 
     def sweep(self, samplers: list[Sampler], seeds: list[int], real: Figures, folder: Path) -> SweepResult:
         """Score every sampler with every seed, and write each one's samples to a file in `folder`."""
         result = SweepResult([], {}, {})
-        total = len(share(self.examples.count, self.rank, self.ranks)) * len(samplers) * len(seeds)
+        total = len(rank_slice(self.examples.count, self.rank, self.ranks)) * len(samplers) * len(seeds)
         with tqdm(None, "Sampling", total, False, unit=" samples", delay=2, disable=True if self.rank else None) as bar:
             for sampler in samplers:
                 name, runs = label(sampler, varied(samplers) or ["steps"]), []
@@ -102,7 +84,7 @@ class Evaluator:
 
     def _run(self, sampler: Sampler, seed: int, file: Path, bar: tqdm) -> tuple[Figures, list[Record]]:
         unfinished = file.with_suffix(f".rank{self.rank}.partial")
-        shares: list[_Share] = together(lambda: self._sample(sampler, seed, unfinished, bar))
+        shares: list[_Share] = gather_or_raise(lambda: self._sample(sampler, seed, unfinished, bar))
         records = [record for part in shares for record in part.records]
 
         def finish() -> Figures:
@@ -111,13 +93,13 @@ class Evaluator:
             figures = self._figures(texts, [score for part in shares for score in part.judged])
             return figures | (scores.against_references(texts, self.examples.real) if self.examples.pairs else {})
 
-        figures = together(lambda: finish() if self.rank == 0 else None)[0]
+        figures = gather_or_raise(lambda: finish() if self.rank == 0 else None)[0]
         unfinished.unlink(missing_ok=True)
         seconds = sum(part.seconds for part in shares) / len(records)
         return figures | {"passes": sampler.passes, "seconds_per_sample": seconds}, records
 
     def _sample(self, sampler: Sampler, seed: int, unfinished: Path, bar: tqdm) -> _Share:
-        indices, pairs = share(self.examples.count, self.rank, self.ranks), self.examples.pairs
+        indices, pairs = rank_slice(self.examples.count, self.rank, self.ranks), self.examples.pairs
         sources = [pairs[i][0] for i in indices] if pairs else None
         records: list[Record] = []
         unfinished.parent.mkdir(parents=True, exist_ok=True)

@@ -26,7 +26,7 @@ class Examples:
             require(all(map(all, pairs)), f"The {split} set lacks the raw `input` and `target` texts.")
             return Examples(len(pairs), pairs, [reference for _, reference in pairs])
         count = count or _TEXT_SAMPLES
-        if not data.is_at_hand(split):
+        if not data.is_prepared(split):
             return Examples(count, None, [])
         # Real rows pass through the tokenizer as samples do, so both have the same length and lack the same characters.
         rows = data.rows(split)

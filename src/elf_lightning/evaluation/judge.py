@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torchmetrics import Metric
 
 from elf_lightning.errors import ElfError, first_line, require
-from elf_lightning.networks.linear import use_fast_products
+from elf_lightning.layers.linear import use_fast_products
 
 GPT2_LARGE = "openai-community/gpt2-large"
 _MOST_TOKENS = 1024

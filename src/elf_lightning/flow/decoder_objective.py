@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from elf_lightning.core.batch import Batch
+from elf_lightning.core.randomness import Purpose, row_rng
 from elf_lightning.errors import require_at_least, require_within
-from elf_lightning.flow.batch import Batch
-from elf_lightning.flow.draws import Stream, stream
 from elf_lightning.flow.objective import Objective
 
 
@@ -29,7 +29,7 @@ class DecoderObjective(Objective):
 
     def encoder_input(self, batch: Batch, seed: int) -> Batch:
         length = batch.tokens.shape[1]
-        coins = np.stack([stream(Stream.MASKING, seed, slot).random(length) for slot in batch.slot.tolist()])
+        coins = np.stack([row_rng(Purpose.MASKING, seed, slot).random(length) for slot in batch.slot.tolist()])
         masked = torch.from_numpy(coins < self.mask_share) & batch.is_valid
         tokens = batch.tokens.masked_fill(masked, self.mask_token)
         return replace(batch, tokens=tokens, index=torch.full_like(batch.index, -1))  # no longer the stored rows

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from elf_lightning.core.batch import Batch, rows_where, to_device
 from elf_lightning.errors import require, require_at_least
-from elf_lightning.flow.batch import Batch, rows_where, to_device
 from elf_lightning.flow.draws import Draws
 from elf_lightning.flow.interface import DualModeNetwork
 from elf_lightning.flow.objective import Objective, Regression

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from elf_lightning.core.batch import Batch, rows_where, to_device
+from elf_lightning.core.randomness import Purpose, normal_rows, row_rng, spread_evenly
 from elf_lightning.errors import require_at_least, require_within
-from elf_lightning.flow.batch import Batch, rows_where, to_device
-from elf_lightning.flow.draws import Draws, Stream, deal, normal_rows, stream
+from elf_lightning.flow.draws import Draws
 from elf_lightning.flow.interface import DualModeNetwork
 from elf_lightning.flow.path import TIME_MEAN, TIME_STD, gap, interpolate, logit_normal, per_row, pin
 
@@ -92,12 +93,12 @@ class Objective:
     def draw(self, batch: Batch, seed: int, width: int, device: torch.device) -> Draws:
         """A row's draws follow from the seed and its slot, whichever rank or micro-batch it lands in."""
         length = batch.tokens.shape[1]
-        rngs = [stream(Stream.TRAINING, seed, slot) for slot in batch.slot.tolist()]
-        decode, denoise_slot = deal(batch.slot, 1 - self.denoise_share)
+        rngs = [row_rng(Purpose.TRAINING, seed, slot) for slot in batch.slot.tolist()]
+        decode, denoise_slot = spread_evenly(batch.slot, 1 - self.denoise_share)
         coins = _stack([rng.random(2) for rng in rngs])
         return Draws(
             decode=decode,
-            use_self_cond=deal(denoise_slot, self.self_cond_share)[0] & ~decode,
+            use_self_cond=spread_evenly(denoise_slot, self.self_cond_share)[0] & ~decode,
             drop_source=(coins[:, 0] < self.drop_source_share) & batch.is_source.any(1),
             guidance=1.5 * 4 ** coins[:, 1] - 1,
             noise=normal_rows(rngs, (length, width), device),

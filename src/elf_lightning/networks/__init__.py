@@ -4,8 +4,8 @@ from elf_lightning.networks.conditioning import AdaLNZero, Conditioning, Control
 from elf_lightning.networks.decoders import Decoder, SeparateDecoder, SharedDecoder
 from elf_lightning.networks.embedders import Embedder, GaussianTable, LearnedTable, T5Encoder, T5TokenTable
 from elf_lightning.networks.inputs import Inputs, SelfConditioned, StateOnly
-from elf_lightning.networks.layers import Sizes
 from elf_lightning.networks.predictions import CleanPrediction, NoisePrediction, Prediction, VelocityPrediction
+from elf_lightning.networks.sizes import Sizes
 from elf_lightning.networks.transformer import Architecture, Network
 
 __all__ = [

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from elf_lightning.networks.layers import Block, Sizes, Stack
-from elf_lightning.networks.linear import Linear, zero_linear
+from elf_lightning.layers.blocks import Block, Stack
+from elf_lightning.layers.linear import Linear, zero_linear
+from elf_lightning.networks.sizes import Sizes
 
 
 class ScalarEmbedding(nn.Module):

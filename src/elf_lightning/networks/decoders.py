@@ -3,8 +3,9 @@
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from elf_lightning.networks.layers import Block, Sizes, Stack, check_stack, rms_norm
-from elf_lightning.networks.linear import Linear
+from elf_lightning.layers.blocks import Block, Stack, check_stack, rms_norm
+from elf_lightning.layers.linear import Linear
+from elf_lightning.networks.sizes import Sizes
 
 
 class Decoder(nn.Module):

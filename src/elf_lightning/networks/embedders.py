@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.errors import ElfError, first_line, require, require_at_least, require_positive
-from elf_lightning.flow.batch import Batch, to_device
-from elf_lightning.networks.linear import use_fast_products
+from elf_lightning.layers.linear import use_fast_products
 from elf_lightning.networks.transformer import Network
 from elf_lightning.tokenizer import T5_SMALL, Tokenizer
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from elf_lightning.networks.layers import Sizes
-from elf_lightning.networks.linear import Linear, linear
+from elf_lightning.layers.linear import Linear, linear
+from elf_lightning.networks.sizes import Sizes
 
 
 class Inputs(nn.Module):

@@ -4,16 +4,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from elf_lightning.core.network import TokenNetwork
 from elf_lightning.errors import require_at_least
+from elf_lightning.layers.blocks import Stack, check_stack, rms_norm
+from elf_lightning.layers.linear import zero_linear
+from elf_lightning.layers.unembedding import Unembedding
 from elf_lightning.networks.conditioning import Conditioning, ControlTokens
 from elf_lightning.networks.decoders import Decoder, SharedDecoder
 from elf_lightning.networks.inputs import Inputs, SelfConditioned
-from elf_lightning.networks.layers import Sizes, Stack, check_stack, rms_norm
-from elf_lightning.networks.linear import zero_linear
 from elf_lightning.networks.predictions import CleanPrediction, Prediction
-from elf_lightning.networks.unembedding import Unembedding
+from elf_lightning.networks.sizes import Sizes
+from elf_lightning.tokenizer import UNK
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class Architecture:
         require_at_least(3, vocabulary_size=self.vocabulary_size)
 
 
-class Network(nn.Module):
+class Network(TokenNetwork):
     """Plain single-device code. Compilation and sharding are applied from outside.
 
     Args:
@@ -63,7 +66,9 @@ class Network(nn.Module):
         token_ids: The sorted ids of the tokens that it can write.
     """
 
-    def __init__(self, architecture: Architecture, embedding_width: int, token_ids: Tensor) -> None:
+    def __init__(
+        self, architecture: Architecture, embedding_width: int, token_ids: Tensor, unknown_id: int = UNK
+    ) -> None:
         super().__init__()
         width = architecture.width
         sizes = Sizes(embedding_width, width, architecture.bottleneck, architecture.control_tokens)
@@ -75,17 +80,13 @@ class Network(nn.Module):
         self.denoise_norm = rms_norm(width)
         self.denoise_head = zero_linear(width, embedding_width)
         self.decoder = architecture.decoder(sizes)
-        self.unembedding = Unembedding(embedding_width, token_ids)
+        self.unembedding = Unembedding(embedding_width, token_ids, unknown_id)
 
     @staticmethod
     def without_weights(architecture: Architecture, embedding_width: int, classes: int) -> "Network":
         """A network on the meta device, to count with or to assign weights to."""
         with torch.device("meta"):
             return Network(architecture, embedding_width, torch.empty(classes, dtype=torch.long))
-
-    @property
-    def device(self) -> torch.device:
-        return self.unembedding.token_ids.device
 
     def forward(self, z: Tensor, c: Tensor, t: Tensor, guidance: Tensor, denoise_rows: int) -> tuple[Tensor, Tensor]:
         """Run the first `denoise_rows` rows in denoise mode and the others in decode mode.
@@ -109,8 +110,3 @@ class Network(nn.Module):
 
     def token_loss(self, features: Tensor, tokens: Tensor, weights: Tensor) -> Tensor:
         return self.unembedding.loss(features, tokens, weights)
-
-    def use_bf16(self, enabled: bool) -> None:
-        for module in self.modules():
-            if isinstance(module, Stack):
-                module.bf16 = enabled

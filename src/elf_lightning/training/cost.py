@@ -8,8 +8,8 @@ from functools import cache
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from elf_lightning.layers.linear import linear
 from elf_lightning.networks import Network
-from elf_lightning.networks.linear import linear
 
 # Dense bf16 TFLOPS from NVIDIA's data sheets. The first name that matches counts.
 _BF16_PEAKS = {"H100 PCIe": 756, "H100 NVL": 835, "H200 NVL": 835, "H100": 989, "H200": 989, "A100": 312}

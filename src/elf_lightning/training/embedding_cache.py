@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from elf_lightning.core.batch import Batch, rows_where, to_device
 from elf_lightning.data.rows import Rows
-from elf_lightning.flow.batch import Batch, rows_where, to_device
 from elf_lightning.networks import Embedder, Network
 
 _CHUNK = 16

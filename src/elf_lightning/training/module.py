@@ -8,12 +8,12 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor
 
+from elf_lightning.core.batch import Batch
 from elf_lightning.data.modules import RowDataModule
 from elf_lightning.errors import require, require_at_least, require_positive
-from elf_lightning.flow.batch import Batch
 from elf_lightning.flow.objective import Losses, Objective
+from elf_lightning.layers.compilation import accelerate, blocks_of, use_bf16
 from elf_lightning.networks import Architecture, Embedder, Network, T5Encoder
-from elf_lightning.training.acceleration import accelerate, blocks_of
 from elf_lightning.training.embedding_cache import EmbeddingCache
 from elf_lightning.training.optimizers import GuardedOptimizer, Muon, NamedParameters, normalise_gradients
 from elf_lightning.training.schedule import Schedule
@@ -126,7 +126,7 @@ class ELF(LightningModule):
     def evaluated(self) -> Network:
         """The network that validation, testing and sampling use: the EMA, where a callback has set one."""
         network = self._averaged[0] if self._averaged else self.network
-        network.use_bf16(self.bf16)
+        use_bf16(network, self.bf16)
         return network
 
     def evaluate_with(self, network: Network | None) -> None:

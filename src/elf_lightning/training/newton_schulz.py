@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from elf_lightning.networks.linear import linear
+from elf_lightning.layers.linear import linear
 
 _A, _B, _C = 3.4445, -4.7750, 2.0315
 _BAND = 128  # rows of a symmetric product that a CPU computes at a time

@@ -92,13 +92,13 @@ class Weights:
             digest.update(self.tensors[name].contiguous().numpy().data)
         return digest.hexdigest()
 
-    def settings(self, keys: Sequence[str], vouched_for: Collection[str]) -> Settings:
+    def settings(self, keys: Sequence[str], trusted_classes: Collection[str]) -> Settings:
         """The stored settings under `keys`. They are data: they may not import a class of their choosing.
 
-        `vouched_for` holds the names that the user gave, in a config or on the command line.
+        `trusted_classes` holds the names that the user gave, in a config or on the command line.
         """
         settings = select(self.description.settings, *keys)
-        foreign = sorted(class_names(settings) - {*SHIPPED, *vouched_for})
+        foreign = sorted(class_names(settings) - {*SHIPPED, *trusted_classes})
         require(
             not foreign,
             f"{self.name} names the class {', '.join(foreign)}, and a file alone may not run code. If you trust that "

@@ -8,16 +8,22 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from elf_lightning.networks import Network
-from elf_lightning.networks.layers import Block
+from elf_lightning.core.network import TokenNetwork
+from elf_lightning.layers.blocks import Block, Stack
 
 
-def blocks_of(network: Network) -> list[Block]:
+def blocks_of(network: TokenNetwork) -> list[Block]:
     return [module for module in network.modules() if isinstance(module, Block)]
 
 
-def accelerate(network: Network, bf16: bool, compile_blocks: bool, checkpoint_activations: bool = False) -> None:
-    network.use_bf16(bf16)
+def use_bf16(network: TokenNetwork, enabled: bool) -> None:
+    for module in network.modules():
+        if isinstance(module, Stack):
+            module.bf16 = enabled
+
+
+def accelerate(network: TokenNetwork, bf16: bool, compile_blocks: bool, checkpoint_activations: bool = False) -> None:
+    use_bf16(network, bf16)
     if network.device.type == "cuda" and bf16:
         torch.set_float32_matmul_precision("high")  # TF32 for all that is outside the blocks, as the authors have it
     if compile_blocks:  # under DDP it would cut each block's graph up, though reductions overlap between blocks anyway

@@ -5,9 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from elf_lightning.networks.linear import Linear, linear
-
-_UNK_CLASS = 2  # every vocabulary starts with <pad>, </s> and <unk>
+from elf_lightning.layers.linear import Linear, linear
 
 
 def _chunk_rows(features: Tensor, classes: int) -> int:
@@ -20,14 +18,15 @@ class Unembedding(Linear):
 
     token_ids: Tensor
 
-    def __init__(self, width: int, token_ids: Tensor) -> None:
+    def __init__(self, width: int, token_ids: Tensor, unknown_id: int) -> None:
         super().__init__(width, len(token_ids))
+        self.unknown_id = unknown_id
         self.register_buffer("token_ids", token_ids.clone())
 
     def classes(self, tokens: Tensor) -> Tensor:
         """The class of each token. A token outside the vocabulary gets that of <unk>."""
         found = torch.searchsorted(self.token_ids, tokens).clamp(max=len(self.token_ids) - 1)
-        return torch.where(self.token_ids[found] == tokens, found, _UNK_CLASS)
+        return torch.where(self.token_ids[found] == tokens, found, (self.token_ids < self.unknown_id).sum())
 
     def best_tokens(self, features: Tensor) -> Tensor:
         chunks = features.flatten(0, -2).split(_chunk_rows(features, self.out_features))

@@ -10,8 +10,8 @@ from torch import Tensor
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     """Copy without making the host wait for the work that the device has queued."""
     if device.type == "cuda" and tensor.device.type == "cpu":
-        tensor = tensor.pin_memory()
-    return tensor.to(device, non_blocking=True)
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)  # on Apple's MPS, a non-blocking copy of a temporary tensor can read freed memory
 
 
 def rows_where(mask: Tensor) -> Tensor:

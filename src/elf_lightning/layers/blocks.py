@@ -1,23 +1,11 @@
 """The transformer block and what it is made of."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from elf_lightning.errors import require, require_at_least
-from elf_lightning.networks.linear import Linear
-
-
-@dataclass(frozen=True)
-class Sizes:
-    """What a part of the network needs to know of the whole."""
-
-    embedding_width: int
-    width: int
-    bottleneck: int
-    control_tokens: int
+from elf_lightning.layers.linear import Linear
 
 
 def check_stack(depth: int, width: int, heads: int) -> None:

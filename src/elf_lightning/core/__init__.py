@@ -1,0 +1,1 @@
+"""What every family shares: batches, random streams, losses and the `Family` interface."""

@@ -1,0 +1,105 @@
+"""The seam between a model family and everything that trains, stores, evaluates and runs it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, ClassVar, Generic, Literal, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from elf_lightning.configurable import Configurable
+from elf_lightning.core.batch import Batch
+from elf_lightning.core.losses import Losses
+from elf_lightning.core.network import TokenNetwork
+from elf_lightning.core.rounds import Rounds
+from elf_lightning.core.sampling import BaseSampler, Extras
+from elf_lightning.errors import ElfError, require
+from elf_lightning.tokenizer import SpecialIds, Tokenizer
+
+if TYPE_CHECKING:
+    from elf_lightning.data.rows import Rows
+
+NetworkT = TypeVar("NetworkT", bound=TokenNetwork)
+SamplerT = TypeVar("SamplerT", bound=BaseSampler)
+
+
+class Family(Configurable, ABC, Generic[NetworkT, SamplerT]):
+    """A way to model text. It knows no Lightning and holds no trained weights.
+
+    The arguments of a subclass are its settings under `model:`. An `overlays.yaml` beside its file holds its own part
+    of the shared experiments, such as `tiny`.
+    """
+
+    #: The `sampler:` section.
+    Sampler: ClassVar[type[BaseSampler]]
+    #: The `distill:` section, where the family can be distilled.
+    Rounds: ClassVar[type[Rounds] | None] = None
+    #: The settings that say what the weights mean. Neither a resume nor fine-tuning may change them.
+    defining: ClassVar[tuple[str, ...]] = ("network",)
+    #: Whether given positions may lie anywhere in a row. Otherwise they are a prefix.
+    fills_gaps: ClassVar[bool] = True
+    #: What `negative_log_likelihood` returns, where the family has it.
+    likelihood: ClassVar[Literal["exact", "bound"] | None] = None
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__.removesuffix("Family")
+
+    @abstractmethod
+    def new_network(self, token_ids: Tensor, special: SpecialIds) -> NetworkT:
+        """A network with new weights that writes these sorted token ids.
+
+        It must also work on the meta device, where `token_ids` has a length and no values.
+        """
+
+    def prepare(self, network: NetworkT, rows: "Rows | None", tokenizer: Tokenizer) -> None:
+        """Check the tokenizer, and measure or cache what training needs. `rows` is None where nothing is trained."""
+
+    @abstractmethod
+    def losses(self, network: NetworkT, batch: Batch, seed: int, step: int | None) -> Losses:
+        """The losses of a batch, which is on the host. `step` counts the finished steps, and is None on held-out rows.
+
+        Draw a row's randomness from `row_rng(purpose, seed, slot)` alone, and return the same names for every batch.
+        Every weight must join the graph, or ranks would disagree on which get gradients.
+        """
+
+    @abstractmethod
+    def sample(self, network: NetworkT, given: Batch, sampler: SamplerT, rngs: Sequence[np.random.Generator]) -> Tensor:
+        """(B, L) token ids. `given.tokens` is fixed where `given.is_source`. Row i draws from `rngs[i]` alone."""
+
+    @abstractmethod
+    def flops_per_row(self, network: NetworkT, rows: "Rows") -> float:
+        """The operations of training on an average row, with the backward pass and without the optimizer."""
+
+    def sample_with(
+        self, network: NetworkT, given: Batch, sampler: SamplerT, rngs: Sequence[np.random.Generator], extras: Extras
+    ) -> list[Tensor]:
+        """The tokens after each step if `extras` asks for the trajectory, and last the sample itself."""
+        require(extras.noise is None, f"{self.name} models cannot start from given noise.")
+        require(extras.strength is None, f"{self.name} models cannot rewrite a text.")
+        require(not extras.trajectory, f"{self.name} models show no trajectory.")
+        return [self.sample(network, given, sampler, rngs)]
+
+    def negative_log_likelihood(self, network: NetworkT, batch: Batch, seed: int) -> tuple[Tensor, Tensor]:
+        """In nats, summed over the batch, and the number of tokens that it is for."""
+        raise ElfError(f"{self.name} models have no likelihood, and so no perplexity.")
+
+    def token_ids(self, rows: "Rows") -> Tensor:
+        """The tokens that a network needs for these rows, under `vocabulary: corpus`."""
+        return torch.from_numpy(rows.token_ids(with_sources=True))
+
+    def measured(self) -> list[float]:
+        """What `prepare` has measured on the training data. A checkpoint stores it."""
+        return []
+
+    def restore(self, measured: list[float], tensors: dict[str, Tensor]) -> None:
+        """Take over what a stored model says of itself, before its network is built from `tensors`."""
+
+    def flops_to_prepare(self) -> float:
+        """The operations that a run spends once, such as on filling a cache."""
+        return 0.0
+
+    def progress_note(self) -> str:
+        """A few words for the progress bar, such as why the first steps are slow."""
+        return ""

@@ -1,0 +1,25 @@
+"""What the shared code asks of any family's network."""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+TOKEN_IDS = "unembedding.token_ids"
+
+
+class TokenNetwork(nn.Module):
+    """Holds all trained weights of a model. It ends in a `layers.unembedding.Unembedding` named `unembedding`."""
+
+    #: The names of the input tables. Adam trains them instead of Muon. A table has one row for each of `token_ids`,
+    #: followed by any rows of its own, such as a mask token's. Fine-tuning adds rows for new tokens.
+    token_tables: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def token_ids(self) -> Tensor:
+        """The sorted ids of the tokens that the network can write. A token's place among them is its class."""
+        return self.get_buffer(TOKEN_IDS)
+
+    @property
+    def device(self) -> torch.device:
+        return self.token_ids.device

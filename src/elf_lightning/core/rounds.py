@@ -1,0 +1,79 @@
+"""The interface of a distillation method: its rounds, and the loss of a student in each."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, TypeVar
+
+from elf_lightning.core.batch import Batch
+from elf_lightning.core.losses import Losses
+from elf_lightning.errors import require_positive
+
+FamilyT = TypeVar("FamilyT")
+NetworkT = TypeVar("NetworkT")
+
+
+@dataclass(frozen=True)
+class Round:
+    """One student.
+
+    Attributes:
+        steps: The sampling steps that it is trained for. They name its folder, so each round has another count.
+        record: What else defines the round. The student stores it, and a resume may not change it.
+        settings: What differs from the experiment in this round, such as the student's default `sampler`.
+    """
+
+    steps: int
+    record: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Rounds(ABC, Generic[FamilyT, NetworkT]):
+    """The `distill:` section. A family's subclass adds its own settings and its loss.
+
+    Args:
+        max_epochs: Length of a round.
+        max_steps: Length of a round in optimizer steps. Where both are set, the shorter counts.
+        lr: Peak learning rate. Unset, it is the experiment's.
+        warmup_epochs: Warm-up of each round.
+        warmup_steps: The same in steps. Where set, it replaces `warmup_epochs`.
+        decay_share: The last share of each round, over which the rate falls to zero.
+        sweep: The samplers of the few-step report.
+        num_samples: Samples for each of them. Unset, it is `evaluation.num_samples`.
+        use_judge: Score the report with `evaluation.judge`, if there is one.
+    """
+
+    #: The teacher of a round is the student before it. Otherwise it is the first teacher in every round.
+    learns_from_last_student: ClassVar[bool] = False
+    #: A round goes on with the raw weights, the EMA and the optimizer's moments of the one before. Otherwise it starts
+    #: afresh from that one's EMA.
+    carries_optimizer: ClassVar[bool] = False
+    #: What the paper appends to a system's name for its last student.
+    paper_suffix: ClassVar[str] = ""
+
+    max_epochs: int | None = 1
+    max_steps: int | None = None
+    lr: float | None = None
+    warmup_epochs: float = 0.1
+    warmup_steps: int | None = None
+    decay_share: float = 0.0
+    sweep: dict[str, Any] | list[dict[str, Any]] = field(default_factory=lambda: {"steps": [1, 2, 4, 8, 16, 32]})
+    num_samples: int | None = None
+    use_judge: bool = True
+
+    def __post_init__(self) -> None:
+        require_positive(max_epochs=self.max_epochs, max_steps=self.max_steps, lr=self.lr)
+
+    @abstractmethod
+    def plan(self, family: FamilyT) -> list[Round]:
+        """The rounds, in the order that they are trained."""
+
+    @abstractmethod
+    def losses(
+        self, family: FamilyT, student: NetworkT, teacher: NetworkT, round: Round, batch: Batch, seed: int, step: int
+    ) -> Losses:
+        """As `Family.losses`. The teacher is frozen, and on the student's device."""
+
+    @abstractmethod
+    def flops_per_row(self, family: FamilyT, student: NetworkT, round: Round, rows: Any) -> float:
+        """As `Family.flops_per_row`, with the teacher's passes."""

@@ -1,0 +1,52 @@
+"""What the samplers of all families have in common."""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from torch import Tensor
+
+from elf_lightning.configurable import Configurable
+from elf_lightning.errors import require_at_least
+
+
+@dataclass(frozen=True)
+class BaseSampler(Configurable):
+    """The `sampler:` section. A subclass's fields are numbers, strings or booleans, and a sweep can vary each.
+
+    Args:
+        candidates: Draw this many outputs, and keep the one that agrees best with the others.
+    """
+
+    candidates: int = field(default=1, kw_only=True)
+
+    def __post_init__(self) -> None:
+        require_at_least(1, candidates=self.candidates)
+
+    def passes(self, written: int, room: int) -> float:
+        """Network passes for one output of `written` tokens (its EOS included), in `room` free positions."""
+        return 1
+
+    def check(self, has_source: bool) -> None:
+        """Raise an `ElfError` for a setting that cannot work with, or without, a source or prompt."""
+
+    def over(self, default: "BaseSampler") -> "Self | BaseSampler":
+        """This sampler, with `default`'s values for the settings that its creator did not state."""
+        if isinstance(default, type(self)):
+            return replace(default, **self.given_arguments())
+        return type(self)(**{n: v for n, v in vars(default).items() if n != "_given"} | self.given_arguments())
+
+
+@dataclass(frozen=True)
+class Extras:
+    """Requests beyond plain sampling. A family may refuse each.
+
+    Attributes:
+        noise: (B, L, D) standard normal noise to start from.
+        strength: Rewrite the tokens at the positions that are not given: noise them this far, from 0 to 1, and
+            denoise them again.
+        trajectory: Also return the decoded prediction after each step.
+    """
+
+    noise: Tensor | None = None
+    strength: float | None = None
+    trajectory: bool = False

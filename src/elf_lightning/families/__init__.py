@@ -1,0 +1,10 @@
+"""The model families, one folder each."""
+
+import pkgutil
+from importlib import import_module
+
+
+def import_all() -> None:
+    """Import every family that ships, so that settings can name it by its bare class name."""
+    for found in pkgutil.iter_modules(__path__):
+        import_module(f"{__name__}.{found.name}")

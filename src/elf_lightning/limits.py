@@ -1,0 +1,18 @@
+"""The largest inputs that are accepted. Each lies far above real use, and keeps a typo from filling the memory."""
+
+#: By the name of a setting, wherever it occurs. `errors.require_within` applies them.
+MOST = {
+    **dict.fromkeys(("length", "source_length"), 65_536),
+    **dict.fromkeys(("width", "embedding_width", "bottleneck"), 32_768),
+    **dict.fromkeys(("depth", "heads", "control_tokens", "workers", "candidates"), 1_024),
+    **dict.fromkeys(("steps", "teacher_steps", "sweep_points"), 100_000),
+    **dict.fromkeys(("batch_size", "micro_batch_size", "loss_rows"), 1_000_000),
+    **dict.fromkeys(("num_samples", "test_samples", "vocabulary_size"), 10_000_000),
+    "parameters": 20_000_000_000,
+    "hold_out": 1_000_000_000,
+    "seed": 2**63 - 1,
+}
+#: Characters in one row of a table or one line of a file: several novels.
+ROW_CHARACTERS = 8_000_000
+#: Of the YAML files of one command: the levels of nesting, the files that are read, and the characters of all settings.
+YAML_DEPTH, YAML_FILES, YAML_CHARACTERS = 32, 500, 1_000_000
