@@ -1,15 +1,15 @@
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
 
 from elf_lightning import ElfError, Sampler
 from elf_lightning.data.modules import RowDataModule
-from elf_lightning.evaluation import plots, published, sweep, tables
+from elf_lightning.evaluation import labels, plots, published, sweep, tables
 from elf_lightning.evaluation.comparison import gen_ppl_at
 from elf_lightning.evaluation.examples import data_name
 from elf_lightning.evaluation.judge import GPT2_LARGE
-from elf_lightning.evaluation.report import Point, Protocol, Report, is_collapsed
+from elf_lightning.evaluation.report import Point, Protocol, Report, is_collapsed, run_settings
 from elf_lightning.experiments import compose
 from elf_lightning.settings import instantiate
 from tests.running import elf, refusal
@@ -20,7 +20,9 @@ PAPER = Protocol("text", 1024, 0, GPT2_LARGE, "gen_ppl", 1000, "Skylion007/openw
 
 
 def point(guidance, entropy, gen_ppl):
-    return Point.over_seeds(Sampler(guidance=guidance), [SOUND | {"entropy": entropy, "gen_ppl": gen_ppl}], REAL)
+    return Point.over_seeds(
+        asdict(Sampler(guidance=guidance)), [SOUND | {"entropy": entropy, "gen_ppl": gen_ppl}], REAL
+    )
 
 
 def run(protocol=PAPER, factor=1):
@@ -54,13 +56,17 @@ def test_matched_entropy_interpolates_and_never_extrapolates_or_leans_on_a_colla
 
 
 def test_seeds_give_a_mean_and_a_standard_error():
-    both = Point.over_seeds(Sampler(), [REAL | {"gen_ppl": 10}, REAL | {"gen_ppl": 14}], REAL)
+    both = Point.over_seeds({}, [REAL | {"gen_ppl": 10}, REAL | {"gen_ppl": 14}], REAL)
     assert (both.figures["gen_ppl"], both.errors["gen_ppl"]) == pytest.approx((12, 2))
 
 
 def test_a_sweep_is_every_combination_after_the_models_own_sampler():
     found = sweep.samplers(Sampler(steps=8), [{"steps": [4, 8], "rule": ["released", "printed"]}, {"gamma": 0}])
-    assert len(found) == 5 and found[0] == Sampler(steps=8) and sweep.varied(found) == ["steps", "gamma", "rule"]
+    assert (
+        len(found) == 5
+        and found[0] == Sampler(steps=8)
+        and labels.varied(list(map(asdict, found))) == ["steps", "gamma", "rule"]
+    )
     for bad in {"guidence": [1]}, {"guidance": ["high"]}:
         with pytest.raises(ElfError, match="sweep"):
             sweep.samplers(Sampler(), bad)
@@ -92,8 +98,10 @@ def test_each_release_is_tested_by_the_papers_protocol(experiment, samples, figu
     protocol = Protocol(
         layout.task, layout.length, layout.source_length, evaluation["judge"], "", samples, data_name(data, "test")
     )
-    assert published.paper_figures(protocol, evaluation["paper_system"], sampler) == figures
-    assert published.paper_figures(protocol, evaluation["paper_system"], replace(sampler, time_grid="uniform")) == {}
+    assert published.paper_figures(protocol, evaluation["paper_system"], asdict(sampler)) == figures
+    assert (
+        published.paper_figures(protocol, evaluation["paper_system"], asdict(sampler) | {"time_grid": "uniform"}) == {}
+    )
 
 
 def test_frontier_compares_runs_at_matched_entropy(capsys):
@@ -106,6 +114,7 @@ def test_frontier_compares_runs_at_matched_entropy(capsys):
         "frontier.png",
         "steps.png",
         "seconds.png",
+        "passes.png",
         "comparison.md",
     }
 
@@ -122,3 +131,28 @@ def test_users_text_stays_text_in_tensorboard():
 
     page = markdown_to_safe_html(tables.table(["Sample"], [[tables.literal("![a](http://b) <b>c</b> | *d*\n# e")]]))
     assert page.count("<td>") == 1 and not any(tag in page for tag in ("<img", "<b>", "<em>", "<a", "<h1"))
+
+
+def test_a_sampler_without_steps_and_a_users_own_figure_survive(tmp_path):
+    runs = [SOUND | {"entropy": 5.4, "gen_ppl": 30, "passes": 900, "rhymes": 0.125, "signature": "text"}]
+    points = [Point.over_seeds({"candidates": 1, "temperature": heat}, runs, REAL) for heat in (1.0, 0.5)]
+    Report("ar", 1, PAPER, points, REAL, [0], family="AR", trained_share=0.25).save(tmp_path)
+    report = Report.load(tmp_path)
+    shown, sheet = tables.points_table(report), (tmp_path / "frontier.csv").read_text()
+    assert all(part in text for part in ("temperature", "rhymes", "0.125") for text in (shown, sheet))
+    assert all("trained on 25%" in t for t in (shown, tables.runs_table([report]), tables.steps_table([report])))
+    assert set(plots.draw([report, run()])) == {"frontier", "passes", "seconds"}
+
+
+def test_a_folders_plots_show_one_evaluation(tmp_path):
+    for name in "steps.png", "mine.png":
+        (tmp_path / name).touch()
+    plots.save(plots.draw([run()]), tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == {"frontier.png", "mine.png"}
+
+
+def test_a_report_holds_no_path():
+    settings = {"seed": 1, "data": {"train": ["/home/me/a.txt"], "length": 8}, "trainer": {"default_root_dir": "me"}}
+    kept = run_settings(settings)
+    assert kept.keys() == {"seed", "data.train", "data.length"} and "home" not in str(kept)
+    assert kept != run_settings(settings | {"data": {"train": ["/home/me/b.txt"], "length": 8}})

@@ -1,6 +1,7 @@
 """Sampling from the EMA while training, validating and testing."""
 
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -94,7 +95,9 @@ class Generation(Callback):
     def would_repeat(self, report: Report, data: RowDataModule) -> bool:
         """Whether a validation of the same weights would only make this report again."""
         samplers = sweep.samplers(self.sampler, self.sweeps["validation"])
-        same_points = [point.sampler for point in report.points] == samplers and report.seeds == self.seeds
+        same_points = [point.sampler for point in report.points] == list(
+            map(asdict, samplers)
+        ) and report.seeds == self.seeds
         return same_points and report.protocol == self._protocol(data, "validation")
 
     def is_due(self, trainer: Trainer) -> bool:
@@ -150,7 +153,7 @@ class Generation(Callback):
         metrics = None
         if trainer.state.fn != "fit":
             metrics = result.signatures | module.held_out_losses
-            metrics["paper"] = published.paper_figures(protocol, self.paper_system, self.sampler) or None
+            metrics["paper"] = published.paper_figures(protocol, self.paper_system, asdict(self.sampler)) or None
             metrics |= {"scored_on": data.origin(split)[0], "settings": description.settings}
         gather_or_raise(lambda: publish(trainer, report, split, folder, result.shown, metrics))
         self.report, self.shown = report, next(iter(result.shown.values()))

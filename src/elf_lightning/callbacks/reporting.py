@@ -33,7 +33,7 @@ def publish(
         plots.save(figures, target)
         report.save(target)
     if metrics is not None:
-        facts = {"collapsed": own.collapsed, "errors": own.errors, "step": report.step, "sampler": asdict(own.sampler)}
+        facts = {"collapsed": own.collapsed, "errors": own.errors, "step": report.step, "sampler": own.sampler}
         context = {"protocol": asdict(report.protocol), "real": report.real, "cost": report.cost}
         for target in (folder, root) if split == "test" else (folder,):
             write_text(target / METRICS, json.dumps(own.figures | facts | context | metrics, indent=2) + "\n")

@@ -22,18 +22,23 @@ def require_comparable(reports: Sequence[Report]) -> None:
             )
 
 
-def curve_setting(reports: Sequence[Report]) -> str:
-    """The setting that varies along a curve. Any other that varies tells curves apart."""
-    varied = {name for report in reports for name in report.varied}
-    return next((name for name in ("guidance", "source_guidance", "gamma", "steps") if name in varied), "guidance")
-
-
 def frontier_curves(reports: Sequence[Report]) -> dict[str, list[Point]]:
     """Every run's curves, by name."""
     return {
         f"{report.name} {label}".strip(): points
         for report in reports
-        for label, points in report.curves(curve_setting(reports)).items()
+        for label, points in report.curves(report.along).items()
+    }
+
+
+def cost_curves(report: Report) -> dict[str, list[Point]]:
+    """The curves over sampling steps. A run that swept something else stands here with its own sampler."""
+    if "steps" not in report.varied:
+        return {"": report.points[:1]}
+    return {
+        label: points
+        for label, points in report.curves("steps").items()
+        if len(points) > 1 or points[0] is report.points[0]
     }
 
 

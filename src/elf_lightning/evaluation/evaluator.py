@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,9 +16,9 @@ from elf_lightning.data.lines import json_line
 from elf_lightning.evaluation import scores
 from elf_lightning.evaluation.examples import Examples
 from elf_lightning.evaluation.judge import Judge, TextScore
+from elf_lightning.evaluation.labels import label_among
 from elf_lightning.evaluation.report import Point
 from elf_lightning.evaluation.scores import Figures
-from elf_lightning.evaluation.sweep import label, varied
 from elf_lightning.flow import Sampler
 from elf_lightning.pipeline import Pipeline
 
@@ -72,14 +72,14 @@ class Evaluator:
         total = len(rank_slice(self.examples.count, self.rank, self.ranks)) * len(samplers) * len(seeds)
         with tqdm(None, "Sampling", total, False, unit=" samples", delay=2, disable=True if self.rank else None) as bar:
             for sampler in samplers:
-                name, runs = label(sampler, varied(samplers) or ["steps"]), []
+                name, runs = label_among(asdict(sampler), list(map(asdict, samplers))), []
                 for seed in seeds:
                     file = folder / (f"{name},seed={seed}.jsonl" if len(seeds) > 1 else f"{name}.jsonl")
                     figures, records = self._run(sampler, seed, file, bar)
                     runs.append(figures)
                     result.shown.setdefault(name, records[:8])
                     result.signatures.update({key: text for key, text in figures.items() if isinstance(text, str)})
-                result.points.append(Point.over_seeds(sampler, runs, real))
+                result.points.append(Point.over_seeds(asdict(sampler), runs, real))
         return result
 
     def _run(self, sampler: Sampler, seed: int, file: Path, bar: tqdm) -> tuple[Figures, list[Record]]:

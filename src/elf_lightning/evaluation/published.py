@@ -1,14 +1,15 @@
 """The paper's results, offered only to an evaluation that follows the paper's protocol."""
 
 import csv
-from dataclasses import dataclass, replace
+import json
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from elf_lightning.evaluation.judge import GPT2_LARGE
+from elf_lightning.evaluation.labels import SamplerSettings
 from elf_lightning.evaluation.report import Protocol
 from elf_lightning.evaluation.scores import LABELS, Figures
-from elf_lightning.flow import Sampler
 
 #: The paper's entropy of real OpenWebText, for when that text is not at hand.
 OWT_ENTROPY = 5.43
@@ -22,11 +23,10 @@ _PROTOCOLS = {
 
 @dataclass(frozen=True)
 class Published:
-    """`sampler` is None for the baselines, which are not ELF models."""
+    """`sampler` holds the settings that the paper states for the result, which may be none."""
 
     system: str
-    steps: int | None
-    sampler: Sampler | None
+    sampler: SamplerSettings
     figures: Figures
 
 
@@ -47,11 +47,10 @@ def _results(task: str) -> list[Published]:
         for row in csv.DictReader(file):
             if row["task"] != task:
                 continue
-            steps, sampler = int(row["steps"]) if row["steps"] else None, None
-            if steps and row["gamma"]:
-                sampler = Sampler(steps, float(row["gamma"]), float(row["guidance"]), 1.0 if task == "owt" else 2.0)
             figures = {name: float(row[name]) for name in LABELS if row.get(name)}
-            results.append(Published(row["system"], steps, sampler, figures))
+            settings = (setting.split("=") for setting in row["sampler"].split())
+            sampler = {name: json.loads(value) if value[0].isdigit() else value for name, value in settings}
+            results.append(Published(row["system"], sampler, figures))
     return results
 
 
@@ -60,8 +59,9 @@ def published(protocol: Protocol) -> list[Published]:
     return _results(task) if task else []
 
 
-def paper_figures(protocol: Protocol, system: str | None, sampler: Sampler) -> Figures:
-    """The paper's figures for this very system and sampler, if it has any."""
-    if sampler.gamma == 0:  # the two rules are the same ODE
-        sampler = replace(sampler, rule="released")
-    return next((p.figures for p in published(protocol) if p.system == system and p.sampler == sampler), {})
+def paper_figures(protocol: Protocol, system: str | None, sampler: SamplerSettings) -> Figures:
+    """The paper's figures for this system, if the sampler has all the settings that the paper states for them."""
+    if sampler.get("candidates", 1) != 1:
+        return {}
+    found = (p.figures for p in published(protocol) if p.system == system and p.sampler.items() <= sampler.items())
+    return {name: value for name, value in next(found, {}).items() if name != "passes"}

@@ -1,6 +1,7 @@
 """The result of one evaluation: a point for each sampler, and what they may be compared with."""
 
 import csv
+import hashlib
 import io
 import json
 import math
@@ -11,12 +12,11 @@ from typing import Any
 
 from elf_lightning.atomic import write_text
 from elf_lightning.errors import ElfError, first_line, require
-from elf_lightning.evaluation.scores import LABELS, Figures
-from elf_lightning.evaluation.sweep import SETTINGS, label, varied
-from elf_lightning.flow import Sampler
+from elf_lightning.evaluation.labels import SamplerSettings, label, label_among, varied
+from elf_lightning.evaluation.scores import Figures, in_order
 
 REPORT = "frontier.json"
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Protocol:
 
     Attributes:
         data: The split's hub name, or else the digest of its rows. None where the data was not at hand.
+        lower_is_better: Of a quality figure of the user's own.
     """
 
     task: str
@@ -34,20 +35,26 @@ class Protocol:
     quality: str
     samples: int
     data: str | None = None
+    lower_is_better: bool = False
+
+    def loss(self, figures: Figures) -> float:
+        """The quality figure, with the sign that makes lower better."""
+        return figures[self.quality] * (1 if self.lower_is_better or self.quality == "gen_ppl" else -1)
 
 
 @dataclass(frozen=True)
 class Point:
     """A sampler's figures as means over the seeds, with their standard errors where there are several seeds."""
 
-    sampler: Sampler
+    sampler: SamplerSettings
     figures: Figures
     errors: Figures = field(default_factory=dict)
     collapsed: bool = False
 
     @staticmethod
-    def over_seeds(sampler: Sampler, runs: list[Figures], real: Figures) -> "Point":
-        values = {name: [run[name] for run in runs] for name in LABELS if all(name in run for run in runs)}
+    def over_seeds(sampler: SamplerSettings, runs: list[Figures], real: Figures) -> "Point":
+        names = [name for name in in_order(runs[0]) if all(isinstance(run.get(name), int | float) for run in runs)]
+        values = {name: [run[name] for run in runs] for name in names}
         errors = {name: stdev(own) / math.sqrt(len(own)) for name, own in values.items() if len(own) > 1}
         figures = {name: fmean(own) for name, own in values.items()}
         return Point(sampler, figures, errors, any(is_collapsed(run, real) for run in runs))
@@ -64,9 +71,30 @@ def is_collapsed(figures: Figures, real: Figures) -> bool:
     )
 
 
+def run_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings that decide what a run learns, by dotted key. A report gets shared, so a path becomes its digest."""
+
+    def flattened(key: str, value: Any) -> dict[str, Any]:
+        if isinstance(value, dict):
+            return {k: v for name, part in value.items() for k, v in flattened(f"{key}.{name}", part).items()}
+        text = json.dumps(value, default=str)
+        return {key: hashlib.sha256(text.encode()).hexdigest()[:16] if "/" in text or "\\" in text else value}
+
+    learned_from = {
+        name: part for name, part in settings.items() if name not in ("trainer", "checkpoints", "evaluation")
+    }
+    return {key: value for name, part in learned_from.items() for key, value in flattened(name, part).items()}
+
+
 @dataclass(frozen=True)
 class Report:
-    """`points[0]` is the model's own sampler, and `real` holds the figures of held-out real text."""
+    """`points[0]` is the model's own sampler, and `real` holds the figures of held-out real text.
+
+    Attributes:
+        seeds: Of the samples.
+        trained_share: The share of the scored rows that are also training rows.
+        settings: What `run_settings` keeps of the experiment. Runs that differ only in its `seed` are averaged.
+    """
 
     name: str
     step: int
@@ -75,6 +103,9 @@ class Report:
     real: Figures
     seeds: list[int]
     cost: dict[str, float] = field(default_factory=dict)
+    family: str = "ELF"
+    trained_share: float = 0.0
+    settings: dict[str, Any] = field(default_factory=dict)
 
     @property
     def entropy(self) -> str:
@@ -85,32 +116,44 @@ class Report:
     def varied(self) -> list[str]:
         return varied([point.sampler for point in self.points])
 
+    @property
+    def along(self) -> str | None:
+        """The setting that varies along a curve: the number with the most values, and `steps` only if it is alone."""
+        values = {name: {point.sampler.get(name) for point in self.points} for name in self.varied}
+        numbers = [name for name, own in values.items() if all(type(value) in (int, float) for value in own)]
+        return max(reversed(numbers), key=lambda name: (name != "steps", len(values[name])), default=None)
+
+    @property
+    def figure_names(self) -> list[str]:
+        return in_order(name for point in self.points for name in point.figures)
+
     def label(self, point: Point) -> str:
-        return label(point.sampler, self.varied or ["steps"])
+        return label_among(point.sampler, [other.sampler for other in self.points])
 
     def best(self) -> Point | None:
         """The best point that has not collapsed."""
         quality = self.protocol.quality
         sound = [point for point in self.points if not point.collapsed and quality in point.figures]
-        return (min if quality == "gen_ppl" else max)(sound, key=lambda point: point.figures[quality], default=None)
+        return min(sound, key=lambda point: self.protocol.loss(point.figures), default=None)
 
-    def curves(self, along: str) -> dict[str, list[Point]]:
+    def curves(self, along: str | None) -> dict[str, list[Point]]:
         """The points in groups that differ only in the setting `along`, by a label of their other settings."""
         curves: dict[str, list[Point]] = {}
-        for point in sorted(self.points, key=lambda point: getattr(point.sampler, along)):
+        for point in sorted(self.points, key=lambda point: point.sampler.get(along or "", 0)):
             curves.setdefault(label(point.sampler, [name for name in self.varied if name != along]), []).append(point)
         return curves
 
     def save(self, folder: Path) -> None:
-        names = [name for name in LABELS if any(name in point.figures for point in self.points)]
+        names = self.figure_names
         errors = names if len(self.seeds) > 1 else []
+        settings = list(self.points[0].sampler)
+        shares = {"trained_share": self.trained_share} if self.trained_share else {}
         table = io.StringIO()
         writer = csv.writer(table, lineterminator="\n")
-        writer.writerow([*SETTINGS, *names, *(f"{name}_error" for name in errors), "collapsed"])
+        writer.writerow([*settings, *names, *(f"{name}_error" for name in errors), "collapsed", *shares])
         for p in self.points:
-            writer.writerow(
-                [*asdict(p.sampler).values(), *map(p.figures.get, names), *map(p.errors.get, errors), p.collapsed]
-            )
+            figures = [*map(p.figures.get, names), *map(p.errors.get, errors)]
+            writer.writerow([*map(p.sampler.get, settings), *figures, p.collapsed, *shares.values()])
         write_text(folder / "frontier.csv", table.getvalue())
         write_text(folder / REPORT, json.dumps({"format_version": _FORMAT_VERSION, **asdict(self)}, indent=2) + "\n")
 
@@ -122,7 +165,8 @@ class Report:
         try:
             content: dict[str, Any] = json.loads(file.read_text(encoding="utf-8-sig"))
             version = content.pop("format_version")
-            points = [Point(**point | {"sampler": Sampler(**point["sampler"])}) for point in content["points"]]
+            added = {"candidates": 1} if version == 1 else {}
+            points = [Point(**point | {"sampler": point["sampler"] | added}) for point in content["points"]]
             content |= {"protocol": Protocol(**content["protocol"]), "points": points}
             report = Report(**content)
         except (ValueError, KeyError, TypeError, AttributeError) as error:

@@ -1,6 +1,6 @@
 """From texts to figures."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any, Literal
 
@@ -23,6 +23,18 @@ LABELS = {
     "passes": "Passes",
     "seconds_per_sample": "Seconds per sample",
 }
+
+
+def title(name: str) -> str:
+    """A figure's heading. One of a user's own goes by its key."""
+    return LABELS.get(name, name)
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """Each name once: our figures of quality, then a user's own, then the costs."""
+    given, costs = dict.fromkeys(names), ("passes", "seconds_per_sample")
+    ordered = [name for name in LABELS if name in given] + [name for name in given if name not in LABELS]
+    return sorted(ordered, key=lambda name: name in costs)
 
 
 def variety(texts: Sequence[str]) -> Figures:

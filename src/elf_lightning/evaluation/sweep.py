@@ -24,15 +24,3 @@ def samplers(own: Sampler, sweep: Sweep) -> list[Sampler]:
             except TypeError as error:
                 raise ElfError(f"The sweep {grid} has a value that is not a number.") from error
     return list(dict.fromkeys(found))
-
-
-def varied(points: list[Sampler]) -> list[str]:
-    """The settings in which these samplers differ."""
-    return [name for name in SETTINGS if len({getattr(point, name) for point in points}) > 1]
-
-
-def label(sampler: Sampler, names: list[str]) -> str:
-    values = {name: getattr(sampler, name) for name in names}
-    return ",".join(
-        f"{name}={value if isinstance(value, str) else format(value, 'g')}" for name, value in values.items()
-    )

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from elf_lightning.evaluation.comparison import curve_setting, frontier_curves, gen_ppl_at, matched_entropies
+from elf_lightning.evaluation.comparison import cost_curves, frontier_curves, gen_ppl_at, matched_entropies
 from elf_lightning.evaluation.report import Report
-from elf_lightning.evaluation.scores import LABELS, Figures
+from elf_lightning.evaluation.scores import LABELS, Figures, in_order, title
 
 _SHARES = ("valid", "repeated_4grams", "distinct", "empty")
 _DIGITS = {"passes": ".0f", "seconds_per_sample": ".3g", "entropy": ".3f"}
@@ -25,25 +25,34 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], aligned: bool = 
 def cell(name: str, figures: Figures, errors: Figures | None = None) -> str:
     if name not in figures:
         return "–"
-    digits = ".1%" if name in _SHARES else _DIGITS.get(name, ".2f")
+    digits = ".1%" if name in _SHARES else _DIGITS.get(name, ".2f" if name in LABELS else ".4g")
     error = (errors or {}).get(name) if name not in ("passes", "seconds_per_sample") else None
     return format(figures[name], digits) + ("" if error is None else f" ± {error:{digits}}")
 
 
 def _columns(reports: Sequence[Report]) -> list[str]:
-    present = {name for report in reports for point in report.points for name in point.figures}
-    present -= {"word_entropy"} if "entropy" in present else set()
-    return [name for name in LABELS if name in present]
+    present = in_order(name for report in reports for name in report.figure_names)
+    return [name for name in present if name != "word_entropy" or "entropy" not in present]
+
+
+def overlap_note(reports: Sequence[Report]) -> str:
+    """A paragraph to follow a table, if any of its figures come from rows that were trained on."""
+    sentences = [
+        f"{r.name} was trained on {100 * r.trained_share:.3g}% of the rows that it is scored on."
+        for r in reports
+        if r.trained_share
+    ]
+    return "\n\n" + " ".join(sentences) if sentences else ""
 
 
 def points_table(report: Report) -> str:
     names, best, rows = _columns([report]), report.best(), []
-    for point in (point for curve in report.curves(curve_setting([report])).values() for point in curve):
+    for point in (point for curve in report.curves(report.along).values() for point in curve):
         note = "collapsed" if point.collapsed else "best" if point is best and len(report.points) > 1 else ""
         rows.append([report.label(point), *(cell(name, point.figures, point.errors) for name in names), note])
     if report.real:
         rows.append(["real text", *(cell(name, report.real) for name in names), ""])
-    return table(["Sampler", *(LABELS[name] for name in names), ""], rows)
+    return table(["Sampler", *(title(name) for name in names), ""], rows) + overlap_note([report])
 
 
 def runs_table(reports: Sequence[Report]) -> str:
@@ -58,7 +67,9 @@ def runs_table(reports: Sequence[Report]) -> str:
         figures = [cell(name, best.figures, best.errors) if best else "–" for name in names]
         costs = [_cost(report.cost, name) for name in ("tokens", "operations")]
         rows.append([report.name, report.label(best) if best else "all collapsed", *figures, *costs])
-    return table(["Run", "Best sampler", *(LABELS[name] for name in names), "Training tokens", "Operations"], rows)
+    return table(
+        ["Run", "Best sampler", *(title(name) for name in names), "Training tokens", "Operations"], rows
+    ) + overlap_note(reports)
 
 
 def _cost(cost: dict[str, float], name: str) -> str:
@@ -80,19 +91,23 @@ def matched_table(reports: Sequence[Report], entropies: Sequence[float] = ()) ->
     for name, points in curves.items():
         values = [gen_ppl_at(points, entropy) for entropy in entropies]
         rows.append([name, *("–" if value is None else f"{value:.1f}" for value in values)])
-    return table(["Gen. PPL at entropy", *(f"{entropy:g}" for entropy in entropies)], rows)
+    return table(["Gen. PPL at entropy", *(f"{entropy:g}" for entropy in entropies)], rows) + overlap_note(reports)
 
 
 def steps_table(reports: Sequence[Report]) -> str:
-    """Quality against steps, each with its entropy."""
+    """Quality against steps, each with its entropy. A sampler that has no steps stands under its network passes."""
     quality, entropy = reports[0].protocol.quality, reports[0].entropy
-    steps = sorted({point.sampler.steps for report in reports for point in report.points})
-    rows = []
-    for report in reports:
-        for label, points in report.curves("steps").items():
-            cells = {
-                p.sampler.steps: f"{cell(quality, p.figures)} ({cell(entropy, p.figures)}){' collapsed' * p.collapsed}"
-                for p in points
-            }
-            rows.append([f"{report.name} {label}".strip(), *(cells.get(count, "") for count in steps)])
-    return table([f"{LABELS[quality]} ({LABELS[entropy].lower()}) at steps", *map(str, steps)], rows)
+    curves = {
+        f"{report.name} {label}".strip(): {
+            p.sampler.get("steps") or round(p.figures.get("passes", 0)): (
+                f"{cell(quality, p.figures)} ({cell(entropy, p.figures)}){' collapsed' * p.collapsed}"
+            )
+            for p in points
+        }
+        for report in reports
+        for label, points in cost_curves(report).items()
+    }
+    steps = sorted({count for cells in curves.values() for count in cells})
+    rows = [[name, *(cells.get(count, "") for count in steps)] for name, cells in curves.items()]
+    header = [f"{title(quality)} ({title(entropy).lower()}) at steps", *map(str, steps)]
+    return table(header, rows) + overlap_note(reports)
