@@ -245,7 +245,7 @@ BAD_FILES = {
         (["--data.train", "other.jsonl"], "no column 'text'. The columns are: 'body', 'id'"),
         (["--data.train", "short.txt"], "less than one batch of 5"),
         (["--data.validation", "missing.txt"], "missing.txt does not exist"),
-        (["--data.tokenizer", "openai-community/gpt2"], "does not fit a T5 encoder"),
+        (["--data.tokenizer", "openai-community/gpt2"], "does not fit the encoder"),
         (["--evaluation.judge", "/no/such/judge"], "Cannot load the judge"),
     ],
 )

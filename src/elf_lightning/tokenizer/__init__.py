@@ -1,0 +1,206 @@
+"""Text to token ids and back, for any `tokenizer.json`."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import tokenizers
+
+from elf_lightning.errors import ElfError, first_line
+from elf_lightning.tokenizer import definitions, lossless
+
+T5_SMALL = "google-t5/t5-small"
+PAD, EOS, UNK = 0, 1, 2
+#: The spaces that the authors' version of transformers removes from decoded text, in its order.
+_PAPER_STYLE = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
+
+
+class SpecialIds(NamedTuple):
+    """Three different ids, also where the tokenizer's file names fewer."""
+
+    pad: int
+    eos: int
+    unk: int
+
+
+class Tokenizer:
+    """A tokenizer in which no text can spell a special token.
+
+    Args:
+        definition: The content of a `tokenizer.json`. All else follows from it.
+    """
+
+    def __init__(self, definition: str) -> None:
+        self.definition = definition
+
+    @staticmethod
+    def load(name: str) -> "Tokenizer":
+        """Read a `tokenizer.json`, or that of a folder or a hub model."""
+        from huggingface_hub import hf_hub_download
+
+        try:
+            path = Path(name, "tokenizer.json") if Path(name).is_dir() else Path(name)
+            if not Path(name).exists():
+                path = Path(hf_hub_download(name, "tokenizer.json"))
+            tokenizer = Tokenizer(path.read_text(encoding="utf-8-sig"))
+            _vocabulary(tokenizer.definition)
+        except Exception as error:  # the hub client and the tokenizers library share no narrower type
+            raise ElfError(f"Cannot load the tokenizer '{name}': {first_line(error)}") from error
+        return tokenizer
+
+    def __len__(self) -> int:
+        return len(self._vocabulary.pieces)
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return Tokenizer, (self.definition,)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self.definition.encode()).hexdigest()
+
+    @property
+    def special(self) -> SpecialIds:
+        return SpecialIds(*self._vocabulary.roles)
+
+    @property
+    def stated_size(self) -> int:
+        """The number of ids in the definition, without the special tokens that had to be added."""
+        return self._vocabulary.stated_size
+
+    @property
+    def sentinel_ids(self) -> list[int]:
+        """T5's `<extra_id_0>`, `<extra_id_1>` and so on."""
+        specials = self._vocabulary.specials
+        return [specials[name] for n in range(len(specials)) if (name := f"<extra_id_{n}>") in specials]
+
+    @property
+    def mask_id(self) -> int:
+        """The token that stands for hidden text. Where there is none, it is the unknown token."""
+        specials = self._vocabulary.specials
+        return next((specials[name] for name in definitions.MASK_NAMES if name in specials), self.special.unk)
+
+    @property
+    def start_id(self) -> int | None:
+        """The token that the tokenizer puts before a text for its own model, such as BERT's [CLS]."""
+        return self._vocabulary.start_id
+
+    @cached_property
+    def pieces(self) -> dict[str, int]:
+        return {piece: token for token, piece in enumerate(self._vocabulary.pieces)}
+
+    def has_pieces_of(self, other: "Tokenizer") -> bool:
+        return self._vocabulary.pieces == other._vocabulary.pieces
+
+    def extends(self, other: "Tokenizer") -> bool:
+        """Whether each of `other`'s ids means the same here: this is that tokenizer, or its lossless variant."""
+        return self.has_pieces_of(other) or self.has_pieces_of(other.lossless())
+
+    @property
+    def is_lossless(self) -> bool:
+        """Whether `decode(encode(text))` is `text` for every text."""
+        return self._vocabulary.spellings is not None
+
+    def lossless(self) -> "Tokenizer":
+        """This tokenizer with the tokens that it needs to keep every character. The known ids stay as they are."""
+        return self if self.is_lossless else Tokenizer(_lossless_definition(self.definition))
+
+    @cached_property
+    def byte_ids(self) -> list[int]:
+        """The tokens that spell only a part of a character."""
+        spellings = self._vocabulary.spellings or []
+        return [token for token, spelled in enumerate(spellings) if spelled.decode(errors="ignore").encode() != spelled]
+
+    def starts_character(self, token: int) -> bool:
+        """False where cutting a row before this token would cut a character in two."""
+        spellings = self._vocabulary.spellings
+        return not (spellings and b"\x80" <= spellings[token] < b"\xc0")
+
+    def unreadable(self, texts: Iterable[str]) -> str:
+        """The characters of these texts that are lost or changed, each once."""
+        if self.is_lossless:
+            return ""
+        characters = sorted({character for text in texts for character in text} - {" "})
+        read = self.decode(self.encode(characters))
+        return "".join(character for character, text in zip(characters, read, strict=True) if character not in text)
+
+    def encode(self, texts: Sequence[str], inside: bool = False) -> list[list[int]]:
+        """The ids of each text, without an EOS.
+
+        The ids of whole lines can be joined. With `inside`, the texts are to follow other tokens on the same line.
+        """
+        encoder = _encoder(self.definition, inside and self._vocabulary.pads_lines)
+        try:
+            return [encoding.ids for encoding in encoder.encode_batch_fast(list(texts), add_special_tokens=False)]
+        except TypeError as error:
+            if half := re.search("[\ud800-\udfff]", "".join(texts)):
+                raise ElfError(f"A text holds {half[0]!a}, which is not a character. Is it UTF-8?") from error
+            raise
+
+    def decode(self, rows: Iterable[list[int]], paper_style: bool = False) -> list[str]:
+        """The text of each row up to its first EOS, without special tokens.
+
+        `paper_style` removes the spaces before punctuation, as the authors' code does before it scores a text.
+        """
+        eos, spellings = self.special.eos, self._vocabulary.spellings
+        cut = [row[: row.index(eos)] if eos in row else row for row in rows]
+        if spellings is None:
+            texts = [text.strip() for text in _decoder(self.definition).decode_batch(cut, skip_special_tokens=True)]
+        else:  # the library would give up a whole run of bytes, such as a Chinese sentence, for one that is wrong
+            texts = [b"".join(spellings[token] for token in row).decode(errors="replace") for row in cut]
+            if self._vocabulary.pads_lines:
+                texts = [text.replace("\n ", "\n").removeprefix(" ") for text in texts]
+        for spaced in _PAPER_STYLE if paper_style else ():
+            texts = [text.replace(spaced, spaced.strip()) for text in texts]
+        return texts
+
+    @cached_property
+    def _vocabulary(self) -> "_Vocabulary":
+        return _vocabulary(self.definition)
+
+
+class _Vocabulary(NamedTuple):
+    pieces: list[str]  # by id
+    stated_size: int
+    specials: dict[str, int]
+    roles: tuple[int, ...]
+    start_id: int | None
+    spellings: list[bytes] | None  # by id, where the tokenizer is lossless
+    pads_lines: bool
+
+
+@lru_cache(maxsize=4)
+def _vocabulary(definition: str) -> _Vocabulary:
+    parts, stated_size = definitions.read(definition)
+    return _Vocabulary(
+        definitions.pieces(parts),
+        stated_size,
+        definitions.specials(parts),
+        definitions.role_ids(parts),
+        definitions.start_id(parts),
+        lossless.spellings(parts),
+        lossless.pads_lines(parts),
+    )
+
+
+@lru_cache(maxsize=4)
+def _lossless_definition(definition: str) -> str:
+    return json.dumps(lossless.made_lossless(definitions.read(definition)[0]), ensure_ascii=False)
+
+
+@lru_cache(maxsize=4)
+def _decoder(definition: str) -> tokenizers.Tokenizer:
+    return tokenizers.Tokenizer.from_str(json.dumps(definitions.read(definition)[0]))
+
+
+@lru_cache(maxsize=4)
+def _encoder(definition: str, inside: bool) -> tokenizers.Tokenizer:
+    parts = definitions.without_specials(definitions.read(definition)[0])
+    encoder = tokenizers.Tokenizer.from_str(
+        json.dumps(parts | ({"normalizer": lossless.PAD_LATER_LINES} if inside else {}))
+    )
+    encoder.encode_special_tokens = True
+    return encoder
