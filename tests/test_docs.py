@@ -11,8 +11,6 @@ from pathlib import Path
 
 import pytest
 
-from elf_lightning.callbacks import generation
-from elf_lightning.commands import score
 from elf_lightning.commands.parsing import Inputs
 from elf_lightning.data.hub import HubSet
 from elf_lightning.evaluation.judge import Judge
@@ -71,8 +69,8 @@ def a_users_folder(files, runs, monkeypatch):
     )
     monkeypatch.setattr(loader, "_download", lambda repository: runs["pairs" if "de-en" in repository else "text"])
     monkeypatch.setattr(HubSet, "read", lambda _: (("row", row) for row in nested))
-    for module in generation, score:
-        monkeypatch.setattr(module, "Judge", lambda _: Judge(str(files / "judge")))
+    load = Judge.__init__
+    monkeypatch.setattr(Judge, "__init__", lambda judge, _: load(judge, str(files / "judge")))
     monkeypatch.syspath_prepend(".")
 
 

@@ -16,3 +16,5 @@ MOST = {
 ROW_CHARACTERS = 8_000_000
 #: Of the YAML files of one command: the levels of nesting, the files that are read, and the characters of all settings.
 YAML_DEPTH, YAML_FILES, YAML_CHARACTERS = 32, 500, 1_000_000
+#: Training tokens, from the first on, in which samples are looked for. Each set of samples reads them once.
+COPY_SEARCH_TOKENS = 1_000_000_000

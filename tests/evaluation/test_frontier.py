@@ -8,8 +8,9 @@ from elf_lightning.data.modules import RowDataModule
 from elf_lightning.evaluation import labels, plots, published, sweep, tables
 from elf_lightning.evaluation.comparison import gen_ppl_at
 from elf_lightning.evaluation.examples import data_name
-from elf_lightning.evaluation.judge import GPT2_LARGE
-from elf_lightning.evaluation.report import Point, Protocol, Report, is_collapsed, run_settings
+from elf_lightning.evaluation.marks import marks
+from elf_lightning.evaluation.report import Point, Protocol, Report, run_settings
+from elf_lightning.evaluation.scores import GPT2_LARGE
 from elf_lightning.experiments import compose
 from elf_lightning.settings import instantiate
 from tests.running import elf, refusal
@@ -43,7 +44,7 @@ def test_a_collapsed_point_is_marked_and_never_the_best():
 
 @pytest.mark.parametrize("change", [{"repeated_4grams": 0.4}, {"empty": 0.9}, {"distinct": 0.1}, {"entropy": 6.9}])
 def test_what_else_counts_as_collapsed(change):
-    assert is_collapsed(REAL | change, REAL) and not is_collapsed(REAL | {"entropy": 5.04}, REAL)
+    assert marks(REAL | change, REAL) and not marks(REAL | {"entropy": 5.04}, REAL)
 
 
 def test_matched_entropy_interpolates_and_never_extrapolates_or_leans_on_a_collapse():

@@ -15,10 +15,11 @@ from elf_lightning.data import grammar
 from elf_lightning.data.lines import json_line
 from elf_lightning.evaluation import scores
 from elf_lightning.evaluation.examples import Examples
-from elf_lightning.evaluation.judge import Judge, TextScore
+from elf_lightning.evaluation.judge import Judge
 from elf_lightning.evaluation.labels import label_among
+from elf_lightning.evaluation.references import against_references
 from elf_lightning.evaluation.report import Point
-from elf_lightning.evaluation.scores import Figures
+from elf_lightning.evaluation.scores import Figures, TextScore
 from elf_lightning.flow import Sampler
 from elf_lightning.pipeline import Pipeline
 
@@ -91,7 +92,7 @@ class Evaluator:
             write_text(file, "".join(map(json_line, records)))
             texts = [record["generated"] for record in records]
             figures = self._figures(texts, [score for part in shares for score in part.judged])
-            return figures | (scores.against_references(texts, self.examples.real) if self.examples.pairs else {})
+            return figures | (against_references(texts, self.examples.real) if self.examples.pairs else {})
 
         figures = gather_or_raise(lambda: finish() if self.rank == 0 else None)[0]
         unfinished.unlink(missing_ok=True)

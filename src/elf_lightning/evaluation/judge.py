@@ -1,40 +1,30 @@
 """Generative perplexity and entropy under a causal language model."""
 
-import math
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
-from torchmetrics import Metric
 
 from elf_lightning.errors import ElfError, first_line, require
+from elf_lightning.evaluation.scores import FEATURE_TOKENS, GPT2_LARGE, TextScore, entropy
 from elf_lightning.layers.linear import use_fast_products
 
-GPT2_LARGE = "openai-community/gpt2-large"
 _MOST_TOKENS = 1024
 
 
-class TextScore(NamedTuple):
-    """A text's summed negative log-likelihood over `targets` tokens, and the entropy of its token counts."""
+class _Row(NamedTuple):
+    """`tokens[first:]` are scored, `text` holds the text's own tokens, and the features are taken at `tokens[last]`."""
 
-    nll: float
-    targets: int
-    entropy: float
-
-
-def entropy(items: Iterable[Any]) -> float:
-    """Of the counts of the items, in nats."""
-    counts = Counter(items)
-    total = counts.total()
-    return sum(count / total * math.log(total / count) for count in counts.values())
+    tokens: list[int]
+    first: int
+    last: int
+    text: list[int]
 
 
 class Judge:
-    """Scores each text on its own: no BOS, the judge's EOS appended, cut to 1,024 tokens, in fp32."""
+    """Scores each text on its own: no BOS, the judge's EOS appended, cut to 1,024 tokens."""
 
     def __init__(self, name: str = GPT2_LARGE) -> None:
         from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -50,55 +40,68 @@ class Judge:
         self.limit = min(_MOST_TOKENS, getattr(self.model.config, "max_position_embeddings", _MOST_TOKENS))
         use_fast_products(self.model.eval())
 
-    @torch.no_grad()
     def score(self, texts: Sequence[str], device: torch.device | str = "cpu") -> list[TextScore | None]:
         """None for an empty text. The model is on the device only while it works."""
-        options = {"add_special_tokens": False, "split_special_tokens": True, "truncation": True}
-        ids = {i: self.tokenizer.encode(t, max_length=self.limit, **options) for i, t in enumerate(texts) if t.strip()}
-        rows = {i: torch.tensor([*own, self.tokenizer.eos_token_id][: self.limit]) for i, own in ids.items()}
-        scores: list[TextScore | None] = [None] * len(texts)
+        rows = {}
+        for i, text in enumerate(texts):
+            if text.strip():
+                own = self._encode(text)[: self.limit]
+                rows[i] = _Row([*own, self.tokenizer.eos_token_id][: self.limit], 1, len(own[:FEATURE_TOKENS]) - 1, own)
+        return self._score(rows, len(texts), torch.device(device))
+
+    def score_continuations(
+        self, prompts: Sequence[str], continuations: Sequence[str], device: torch.device | str = "cpu"
+    ) -> list[TextScore | None]:
+        """Each continuation after its prompt. `prompt + continuation` is the whole text, spaces included.
+
+        Only the continuation's tokens count, up to half of the judge's length, and they are the same after any prompt.
+        A prompt that does not fit loses its beginning.
+        """
+        rows = {}
+        for i, (prompt, continuation) in enumerate(zip(prompts, continuations, strict=True)):
+            if continuation.strip():
+                # To the judge, a space belongs to the word after it.
+                own = self._encode(" " * prompt.endswith(" ") + continuation)[: self.limit // 2]
+                before = self._encode(prompt.removesuffix(" "))[len(own) - self.limit :] or [
+                    self.tokenizer.eos_token_id
+                ]
+                rows[i] = _Row(before + own, len(before), len(before + own) - 1, own)
+        return self._score(rows, len(prompts), torch.device(device))
+
+    def _encode(self, text: str) -> list[int]:
+        return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True, verbose=False)
+
+    @torch.no_grad()
+    def _score(self, rows: dict[int, _Row], count: int, device: torch.device) -> list[TextScore | None]:
+        scores: list[TextScore | None] = [None] * count
+        # Asking the model for its hidden states would keep those of every layer.
+        hidden: list[torch.Tensor] = []
+        hook = self.model.get_output_embeddings().register_forward_pre_hook(lambda _, inputs: hidden.append(inputs[0]))
         precision = torch.get_float32_matmul_precision()
         try:
-            torch.set_float32_matmul_precision("highest")  # training on a GPU allows TF32
+            torch.set_float32_matmul_precision("high" if device.type == "cuda" else "highest")  # "high" is TF32
             self.model.to(device)
-            for batch in _by_length(rows, 1024 if self.model.device.type == "cpu" else 8192):
+            for batch in _by_length(rows, 1024 if device.type == "cpu" else 8192):
                 # The padding is on the right, where a causal model cannot see it.
-                tokens = pad_sequence([rows[i] for i in batch], batch_first=True).to(device)
+                tokens = pad_sequence([torch.tensor(rows[i].tokens) for i in batch], batch_first=True).to(device)
                 logits = self.model(tokens, attention_mask=torch.ones_like(tokens), use_cache=False).logits
-                for i, row, row_logits in zip(batch, tokens, logits, strict=True):
-                    targets = len(rows[i]) - 1
-                    nll = F.cross_entropy(row_logits[:targets], row[1 : targets + 1], reduction="sum")
-                    scores[i] = TextScore(nll.item(), targets, entropy(ids[i]))
+                for i, ids, own_logits, states in zip(batch, tokens, logits, hidden.pop(), strict=True):
+                    first, end, text = rows[i].first, len(rows[i].tokens), rows[i].text
+                    nll = F.cross_entropy(own_logits[first - 1 : end - 1], ids[first:end], reduction="sum")
+                    features = states[rows[i].last].cpu().numpy().copy()
+                    scores[i] = TextScore(nll.item(), end - first, entropy(text), features)
         finally:
+            hook.remove()
             torch.set_float32_matmul_precision(precision)
             self.model.to("cpu")
         return scores
 
 
-def _by_length(rows: dict[int, Tensor], positions: int) -> Iterator[list[int]]:
+def _by_length(rows: dict[int, _Row], positions: int) -> Iterator[list[int]]:
     """Batches of rows of like length, so that little of the work is padding."""
-    order = sorted(rows, key=lambda i: -len(rows[i]))
+    order = sorted(rows, key=lambda i: -len(rows[i].tokens))
     start = 0
     while start < len(order):
-        size = max(1, positions // len(rows[order[start]]))
+        size = max(1, positions // len(rows[order[start]].tokens))
         yield order[start : start + size]
         start += size
-
-
-class GenPerplexityAndEntropy(Metric):
-    """One metric for both, because Gen. PPL alone rewards a collapsed model. Update it with `Judge.score`'s result."""
-
-    full_state_update = False
-    totals: Tensor
-
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.add_state("totals", torch.zeros(4, dtype=torch.float64), dist_reduce_fx="sum")
-
-    def update(self, scores: Iterable[TextScore | None]) -> None:
-        rows = [[*score, 1] for score in scores if score is not None]
-        self.totals += self.totals.new_tensor(rows).reshape(-1, 4).sum(0)
-
-    def compute(self) -> dict[str, Tensor]:
-        nll, targets, entropies, texts = self.totals
-        return {"gen_ppl": (nll / targets).exp(), "entropy": entropies / texts}

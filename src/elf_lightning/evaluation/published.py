@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from elf_lightning.evaluation.judge import GPT2_LARGE
 from elf_lightning.evaluation.labels import SamplerSettings
 from elf_lightning.evaluation.report import Protocol
-from elf_lightning.evaluation.scores import LABELS, Figures
+from elf_lightning.evaluation.scores import GPT2_LARGE, LABELS, Figures
 
 #: The paper's entropy of real OpenWebText, for when that text is not at hand.
 OWT_ENTROPY = 5.43

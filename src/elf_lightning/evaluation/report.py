@@ -13,6 +13,7 @@ from typing import Any
 from elf_lightning.atomic import write_text
 from elf_lightning.errors import ElfError, first_line, require
 from elf_lightning.evaluation.labels import SamplerSettings, label, label_among, varied
+from elf_lightning.evaluation.marks import marks
 from elf_lightning.evaluation.scores import Figures, in_order
 
 REPORT = "frontier.json"
@@ -44,12 +45,17 @@ class Protocol:
 
 @dataclass(frozen=True)
 class Point:
-    """A sampler's figures as means over the seeds, with their standard errors where there are several seeds."""
+    """A sampler's figures as means over the seeds, with their standard errors where there are several seeds.
+
+    Attributes:
+        marks: Why it counts as `collapsed`. A report of format 1 does not say.
+    """
 
     sampler: SamplerSettings
     figures: Figures
     errors: Figures = field(default_factory=dict)
     collapsed: bool = False
+    marks: list[str] = field(default_factory=list)
 
     @staticmethod
     def over_seeds(sampler: SamplerSettings, runs: list[Figures], real: Figures) -> "Point":
@@ -57,18 +63,8 @@ class Point:
         values = {name: [run[name] for run in runs] for name in names}
         errors = {name: stdev(own) / math.sqrt(len(own)) for name, own in values.items() if len(own) > 1}
         figures = {name: fmean(own) for name, own in values.items()}
-        return Point(sampler, figures, errors, any(is_collapsed(run, real) for run in runs))
-
-
-def is_collapsed(figures: Figures, real: Figures) -> bool:
-    """Whether samples are too far from real text, in entropy or repetition, for their score to mean anything."""
-    name = "entropy" if "entropy" in real and "entropy" in figures else "word_entropy"
-    return (
-        figures["empty"] > 0.5
-        or figures["repeated_4grams"] > real.get("repeated_4grams", 0) + 0.2
-        or figures["distinct"] < 0.5 * real.get("distinct", 1)
-        or (name in real and not 0.85 * real[name] <= figures[name] <= 1.25 * real[name])
-    )
+        found = list(dict.fromkeys(mark for run in runs for mark in marks(run, real)))
+        return Point(sampler, figures, errors, bool(found), found)
 
 
 def run_settings(settings: dict[str, Any]) -> dict[str, Any]:

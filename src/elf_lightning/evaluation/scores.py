@@ -1,21 +1,31 @@
 """From texts to figures."""
 
+import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from statistics import fmean
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from elf_lightning.evaluation.judge import GenPerplexityAndEntropy, TextScore, entropy
+import regex
 
+GPT2_LARGE = "openai-community/gpt2-large"
+#: MAUVE sees a text up to here. Longer texts are all cut in mid-sentence, so how they end cannot tell them apart.
+FEATURE_TOKENS = 512
 Figures = dict[str, Any]
-Quality = Literal["gen_ppl", "bleu", "rouge1", "rouge2", "rougeL", "valid"]
+Quality = Literal["gen_ppl", "mauve", "bleu", "bleu_cased", "chrf", "rouge1", "rouge2", "rougeL", "valid"]
 LABELS = {
     "gen_ppl": "Gen. PPL",
     "entropy": "Entropy",
+    "mauve": "MAUVE",
     "bleu": "BLEU",
+    "bleu_cased": "Cased BLEU",
+    "chrf": "chrF",
     "rouge1": "ROUGE-1",
     "rouge2": "ROUGE-2",
     "rougeL": "ROUGE-L",
     "valid": "Valid share",
+    "self_bleu": "Self-BLEU",
+    "copied": "Copied",
     "word_entropy": "Word entropy",
     "repeated_4grams": "Repeated 4-grams",
     "distinct": "Distinct",
@@ -23,6 +33,22 @@ LABELS = {
     "passes": "Passes",
     "seconds_per_sample": "Seconds per sample",
 }
+#: The scripts that put no spaces between words, as the inside of a character class.
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_PIECE = regex.compile(rf"[\w--[{UNSPACED}]]+|\S", regex.V1)
+
+
+class TextScore(NamedTuple):
+    """A text's summed negative log-likelihood over `targets` tokens, and the entropy of its token counts.
+
+    Attributes:
+        features: What MAUVE compares: the judge's last hidden state, as an array.
+    """
+
+    nll: float
+    targets: int
+    entropy: float
+    features: Any = None
 
 
 def title(name: str) -> str:
@@ -35,6 +61,18 @@ def in_order(names: Iterable[str]) -> list[str]:
     given, costs = dict.fromkeys(names), ("passes", "seconds_per_sample")
     ordered = [name for name in LABELS if name in given] + [name for name in given if name not in LABELS]
     return sorted(ordered, key=lambda name: name in costs)
+
+
+def entropy(items: Iterable[Any]) -> float:
+    """Of the counts of the items, in nats."""
+    counts = Counter(items)
+    total = counts.total()
+    return sum(count / total * math.log(total / count) for count in counts.values())
+
+
+def pieces(text: str) -> list[str]:
+    """Words and punctuation marks. In a script without spaces, each character is one."""
+    return _PIECE.findall(text)
 
 
 def variety(texts: Sequence[str]) -> Figures:
@@ -50,25 +88,13 @@ def variety(texts: Sequence[str]) -> Figures:
     }
 
 
+def perplexity(scores: Sequence[TextScore | None]) -> float:
+    """Over the tokens of all texts together."""
+    return math.exp(sum(score.nll for score in scores if score) / sum(score.targets for score in scores if score))
+
+
 def judged(scores: Sequence[TextScore | None]) -> Figures:
     """Gen. PPL and entropy, or neither where every text is empty."""
     if not any(scores):
         return {}
-    metric = GenPerplexityAndEntropy(sync_on_compute=False)
-    metric.update(scores)
-    return {name: value.item() for name, value in metric.compute().items()}
-
-
-def against_references(texts: Sequence[str], references: Sequence[str]) -> Figures:
-    """Lower-cased corpus BLEU with effective order, and ROUGE F-measures with stemming, times 100."""
-    from rouge_score.rouge_scorer import RougeScorer
-    from rouge_score.tokenizers import DefaultTokenizer
-    from sacrebleu.metrics import BLEU
-
-    bleu = BLEU(lowercase=True, effective_order=True, force=True)
-    figures: Figures = {"bleu": bleu.corpus_score(list(texts), [list(references)]).score}
-    kinds = ["rouge1", "rouge2", "rougeL"]
-    scorer = RougeScorer(kinds, tokenizer=DefaultTokenizer(use_stemmer=True))
-    rouges = [scorer.score(reference, text) for text, reference in zip(texts, references, strict=True)]
-    figures |= {kind: 100 * fmean(rouge[kind].fmeasure for rouge in rouges) for kind in kinds}
-    return figures | {"bleu_signature": str(bleu.get_signature())}
+    return {"gen_ppl": perplexity(scores), "entropy": fmean(score.entropy for score in scores if score)}

@@ -1,0 +1,68 @@
+"""Any system's outputs in a file, scored as a run's own samples are."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from elf_lightning.data.tables import is_table, read_texts
+from elf_lightning.errors import require
+from elf_lightning.evaluation.copying import TextCorpus
+from elf_lightning.evaluation.realism import Yardstick
+from elf_lightning.evaluation.scores import Figures, TextScore
+
+
+def read_column(path: Path, column: str | None, default: str) -> list[str]:
+    """The texts of a file. A column that the user named must exist."""
+    require(column is None or is_table(path), f"{path} is read as plain lines, so it has no column '{column}'.")
+    texts = read_texts(path, column or default)
+    require(texts, f"{path} is empty.")
+    return texts
+
+
+def aligned(
+    path: Path, texts: list[str], references: Sequence[tuple[Path, list[str]]]
+) -> tuple[list[str], list[list[str]]]:
+    """The outputs and each file's references, without the lines that are blank in all of them."""
+    columns = []
+    for file, own in references:
+        count = max((line for line, reference in enumerate(own, 1) if reference), default=0)
+        require(count, f"{file} is empty.")
+        if not is_table(path) and not any(texts[count:]):  # blank lines at a file's end are no outputs
+            texts = texts[:count]
+        require(
+            len(texts) == count,
+            f"{path} has {len(texts)} outputs, but {file} has {count} references: "
+            f"line {min(len(texts), count) + 1} has no partner.",
+        )
+        columns.append(own[:count])
+    for (file, _), column in zip(references, columns, strict=True):
+        require(len(column) == len(texts), f"{file} has {len(column)} references, and another file has {len(texts)}.")
+    kept = [i for i, row in enumerate(zip(texts, *columns, strict=True)) if any(row)]
+    for (file, _), column in zip(references, columns, strict=True):
+        for i in kept:
+            require(column[i], f"{file}, line {i + 1}: the reference is missing.")
+    return [texts[i] for i in kept], [[column[i] for i in kept] for column in columns]
+
+
+class Scorer:
+    """Scores sets of `count` texts, beside as many of the `real` ones."""
+
+    def __init__(self, judge: str | None, real: Sequence[str], count: int, train: Sequence[str] = ()) -> None:
+        self._judge, self._device = None, "cpu"
+        if judge:
+            import torch  # takes seconds, which BLEU and ROUGE can do without
+
+            from elf_lightning.evaluation.judge import Judge
+
+            self._judge, self._device = Judge(judge), "cuda" if torch.cuda.is_available() else "cpu"
+        real = [text for text in real if text]
+        real = [real[i] for i in sorted({i * len(real) // count for i in range(count)})] if real else []
+        self._yardstick = Yardstick(real, self._judged(real), count, TextCorpus(train).copied_share if train else None)
+        self.real = self._yardstick.figures
+
+    def score(self, texts: Sequence[str]) -> Figures:
+        judged = self._judged(texts)
+        tokens = {"scored_tokens": sum(score.targets for score in judged if score)} if judged else {}
+        return self._yardstick.score(texts, judged) | tokens
+
+    def _judged(self, texts: Sequence[str]) -> list[TextScore | None]:
+        return self._judge.score(texts, self._device) if self._judge else []
