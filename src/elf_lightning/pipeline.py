@@ -191,7 +191,7 @@ class Pipeline:
 
         def texts(rows: Tensor) -> list[str]:
             starts = batch.is_source.sum(1).tolist()
-            kept = (row[at : at + layout.output_length] for row, at in zip(rows.tolist(), starts, strict=True))
+            kept = (layout.output(row, at) for row, at in zip(rows.tolist(), starts, strict=True))
             # A blank source has a blank output, so that a file's lines stay in step.
             return ["" if source_ids[i] == [EOS] else text for i, text in enumerate(self.tokenizer.decode(kept))]
 

@@ -26,7 +26,8 @@ VARIANTS = {
     "model.network.prediction": ("networks", ["CleanPrediction", "VelocityPrediction", "NoisePrediction"]),
     "model.network.decoder": ("networks", ["SharedDecoder", "SeparateDecoder"]),
 }
-SHIPPED = {name: f"elf_lightning.{module}.{name}" for module, names in VARIANTS.values() for name in names}
+SHIPPED = {name: f"elf_lightning.data.paper.{name}" for name in ("OpenWebText", "WMT14", "XSum")}
+SHIPPED |= {name: f"elf_lightning.{module}.{name}" for module, names in VARIANTS.values() for name in names}
 _REPLACED_WHOLE = ("sweep", "test_sweep")
 
 

@@ -130,8 +130,8 @@ def test_whatever_the_csv_module_writes_comes_back(tmp_path_factory, rows, delim
         ("a.jsonl", '{"source": ["a"], "target": "b"}', "'source' holds a list"),
         ("a.jsonl", '{"source": "\\ud800", "target": "b"}', "surrogate"),
         ("a.jsonl", '{"translation": {"de": "a"}}', "The columns are: 'translation.de'"),
-        ("a.json", '[{"source": "a"}]', "a.json, line 1: not a JSON object"),
-        ("a.parquet", "text", "cannot be read as Parquet"),
+        ("a.jsonl", '[{"source": "a"}]', "a.jsonl, line 1: not a JSON object"),
+        ("a.parquet", "text", "cannot be read as a .parquet file"),
     ],
 )
 def test_a_broken_file_is_refused_with_its_place(name, content, message):
@@ -173,7 +173,7 @@ def test_what_a_document_is_in_plain_text():
 
 
 def test_one_endless_line_is_read_in_parts_that_end_between_words(monkeypatch):
-    monkeypatch.setattr(lines, "_PIECE", 16)
+    monkeypatch.setattr(lines, "_PART_CHARACTERS", 16)
     parts = documents(write("a.txt", "seven words " * 20))
     assert max(map(len, parts)) < 32 and " ".join(parts).split() == ["seven", "words"] * 20
 

@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from elf_lightning.commands import Parser, quiet_transformers
 from elf_lightning.data.lines import is_text, json_line
-from elf_lightning.data.tables import read_texts
+from elf_lightning.data.texts import one_line, read_texts, writes_json_lines
 from elf_lightning.errors import require, require_at_least
 from elf_lightning.flow import Sampler
 from elf_lightning.pipeline import Pipeline, Sample
@@ -28,9 +28,9 @@ def _parser() -> Parser:
     what.add_argument("--num_samples", type=int, help="How many texts, from a model that takes no source. Default 1.")
     what.add_argument("--source", action="append", metavar="TEXT", help="A source for a pair model. May repeat.")
     what.add_argument("--input", type=Path, metavar="FILE", help="Sources: one on each line, or a table's column.")
-    parser.add_argument("--source_column", default="source", help="That column, where --input is a table.")
+    parser.add_argument("--source_column", help="That column, where --input is a table. Default: source.")
     parser.add_argument(
-        "--output", type=Path, metavar="FILE", help="JSON Lines, or one text a line if it ends in .txt. Default: print."
+        "--output", type=Path, metavar="FILE", help="JSON Lines if it ends in .jsonl, else plain lines. Default: print."
     )
     parser.add_argument("--seed", type=int, default=0, help="With a sample's number, it fixes the sample. Default 0.")
     parser.add_argument("--batch_size", type=int, help="Samples at a time. It changes the memory, not the samples.")
@@ -53,15 +53,15 @@ def main(command: str, arguments: Sequence[str]) -> None:
     require_at_least(1, num_samples=options.num_samples)
     sources, output = options.source, options.output
     require(all(map(is_text, sources or [])), "--source is not UTF-8 text.")
+    require(options.input or not options.source_column, "--source_column needs --input.")
     if options.input:
-        sources = read_texts(options.input, options.source_column)
+        sources = read_texts(options.input, options.source_column, "source")
         require(any(sources), f"{options.input} is empty.")
-    plain = output is None or output.suffix.lower() == ".txt"
+    plain = not writes_json_lines(output)
     if output:
         require(
-            output.suffix.lower() not in (".csv", ".tsv", ".parquet"), "--output writes .jsonl or .txt, not tables."
+            not (plain and options.trajectory), "Plain lines have no room for --trajectory. Write to a .jsonl file."
         )
-        require(not (plain and options.trajectory), "A .txt file has no room for --trajectory. Write to a .jsonl file.")
         require(not output.exists() or output.is_file(), f"--output {output} is not a regular file.")
         for given in filter(None, (options.input, locate(options.weights))):
             require(not (output.exists() and output.samefile(given)), f"--output would overwrite its input, {given}.")
@@ -84,7 +84,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
                     cut += sample.source_cut
                     for step, text in enumerate(sample.trajectory or [], 1):
                         print(f"[sample {sample.index}, step {step}/{sampler.steps}] {text}")
-                    file.write(sample.text + "\n" if plain else json_line(_record(sample, sources)))
+                    file.write(one_line(sample.text) + "\n" if plain else json_line(_record(sample, sources)))
                 file.flush()
             bar.update(len(batch))
     if cut:

@@ -6,7 +6,6 @@ import os
 import shutil
 from pathlib import Path
 
-from filelock import FileLock
 from tqdm import tqdm
 
 from elf_lightning.data.encoding import encode
@@ -14,6 +13,7 @@ from elf_lightning.data.layout import Layout
 from elf_lightning.data.sources import Source
 from elf_lightning.data.writing import write_rows
 from elf_lightning.errors import require
+from elf_lightning.locks import exclusive
 from elf_lightning.tokenizer import Tokenizer
 
 FORMAT_VERSION = 1
@@ -34,8 +34,7 @@ class Cache:
         """The folder of these rows. One process writes it, and the others wait for as long as that takes."""
         folder = self.folder(source, hold_out)
         if not folder.exists():
-            self.root.mkdir(parents=True, exist_ok=True)
-            with FileLock(folder.with_suffix(".lock")):
+            with exclusive(folder, "preparing these rows", wait=True, lock=folder.with_suffix(".lock")):
                 if not folder.exists():
                     self._write(folder, source, hold_out)
         return folder

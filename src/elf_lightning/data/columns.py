@@ -1,6 +1,6 @@
 """Finding the user's columns in a record, whatever their letter case."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from elf_lightning.data.lines import is_text, too_long
@@ -24,27 +24,47 @@ def missing_column(place: str, wanted: str, present: Sequence[str]) -> ElfError:
     return ElfError(f"{place}: there is no column '{wanted}'. The columns are: {listed}.")
 
 
-def _leaves(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def leaves(record: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The record's values, with nested ones under dotted names."""
+    found: dict[str, Any] = {}
     for name, value in record.items():
-        if isinstance(value, Mapping):
-            yield from _leaves(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value
+        found |= leaves(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value}
+    return found
 
 
-def pick(record: Mapping[str, Any], columns: Sequence[str], name: str, where: str) -> list[str]:
-    """The text in each column, stripped. A dot reaches into a nested column, and null is empty."""
-    leaves, place, texts = dict(_leaves(record)), f"{name}, {where}", []
+def has_columns(record: Mapping[str, Any], columns: Sequence[str]) -> bool:
+    return set(map(fold, columns)) <= set(map(fold, leaves(record)))
+
+
+def as_record(item: Any, columns: Sequence[str], place: str) -> Mapping[str, Any]:
+    """An item of a list: a mapping, a text, or a text for each column."""
+    if isinstance(item, Mapping):
+        return item
+    cells = item if isinstance(item, list | tuple) else [item]
+    if len(cells) != len(columns):
+        raise ElfError(f"{place}: expected {' and '.join(columns)}, but found {repr(item)[:60]}.")
+    return dict(zip(columns, cells, strict=True))
+
+
+def pick(record: Mapping[str, Any], columns: Sequence[str], place: str) -> list[str]:
+    """The text in each column. A dot reaches into a nested column. Null and mere white space are empty."""
+    cells, texts = leaves(record), []
     for column in columns:
-        found = match(list(leaves), column, place)
+        found = column if column in cells else match(list(cells), column, place)
         if found is None:
-            raise missing_column(place, column, list(leaves))
-        value = leaves[found]
+            raise missing_column(place, column, list(cells))
+        value = cells[found]
         if value is None or type(value) is int:
             value = "" if value is None else str(value)
-        require(isinstance(value, str), f"{place}: '{column}' holds a {type(value).__name__}, not text.")
-        require(is_text(value), f"{place}: '{column}' holds a NUL or half of a surrogate pair, which is not text.")
-        texts.append(value.strip())
+        if not isinstance(value, str):
+            raise ElfError(f"{place}: '{column}' holds a {type(value).__name__}, not text.")
+        texts.append("" if value.isspace() else checked(value, place))
     if sum(map(len, texts)) > ROW_CHARACTERS:
-        raise too_long(name, where)
+        raise too_long(place)
     return texts
+
+
+def checked(text: str, place: str) -> str:
+    if not is_text(text):
+        raise ElfError(f"{place}: this holds a NUL or half of a surrogate pair, which is not text.")
+    return text

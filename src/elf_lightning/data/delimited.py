@@ -2,56 +2,106 @@
 
 import csv
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from elf_lightning.data.columns import fold, match, missing_column
-from elf_lightning.data.lines import read_lines, too_long
+from elf_lightning.data.lines import read_lines, suffix_of, too_long
 from elf_lightning.errors import ElfError, require
 from elf_lightning.limits import ROW_CHARACTERS
 
 _HEADER_WITHIN = 50  # lines: room for a title and notes above the header
+_NO_DELIMITER = "\udfff"  # half of a surrogate pair, which no text holds
 
 
 class _BrokenQuotes(ElfError):
     pass
 
 
+class _Header(NamedTuple):
+    """`line` is 0 in a file without a header, whose columns are named 1, 2 and so on."""
+
+    line: int
+    delimiter: str
+    names: list[str]
+
+
 def read_delimited(path: Path, columns: Sequence[str]) -> Iterator[tuple[str, dict[str, str]]]:
-    """Yield (where, the wanted cells) for each row that is not blank."""
+    """Yield (where, the wanted cells) for each row. A blank line is a row only where the table has one column."""
     header_line, delimiter, header = _find_header(path, columns)
     places = {column: header.index(match(header, column, f"{path}, line {header_line}") or "") for column in columns}
     width = max(i for i, name in enumerate(header) if name) + 1
+    # A spreadsheet that separates by semicolons leaves commas bare, and a single column does not show its separator.
+    if len(header) == 1 and not _is_one_column(path, header_line, delimiter):
+        delimiter = _NO_DELIMITER
     quoted = delimiter != "\t" or _is_quoted_tsv(path, header_line)
-    for line, cells in _rows(path, header_line, delimiter, quoted):
-        cells = [cell.strip() for cell in cells]
-        if not any(cells) or cells == header:  # joined files repeat their header
+    for line, row in _rows(path, header_line, delimiter, quoted):
+        cells = [cell.strip() for cell in row]
+        if header_line and cells == header:  # joined files repeat their header
             continue
-        require(
-            len(cells) >= width and not any(cells[width:]),
-            f"{path}, line {line}: this row has {len(cells)} cells, but the header has {width}. "
-            f"Is one missing, or does a text hold a {delimiter!r} without quotes around it?",
-        )
-        yield f"line {line}", {column: cells[place] for column, place in places.items()}
+        if not any(cells):
+            if len(cells) > 1 or width == 1:
+                yield f"line {line}", dict.fromkeys(columns, "")
+            continue
+        if len(cells) < width or any(cells[width:]):
+            raise ElfError(
+                f"{path}, line {line}: this row has {len(cells)} cells, but the table has {width} columns. "
+                f"Is one missing, or does a text hold a {delimiter!r} without quotes around it?"
+            )
+        # Spaces around a cell are layout, but in a cell of several lines they may be indentation.
+        yield f"line {line}", {column: row[i] if "\n" in cells[i] else cells[i] for column, i in places.items()}
 
 
-def _find_header(path: Path, columns: Sequence[str]) -> tuple[int, str, list[str]]:
+def _delimiters(path: Path) -> str:
+    return "\t,;|" if suffix_of(path) == ".tsv" else ",;\t|"
+
+
+def _find_header(path: Path, columns: Sequence[str]) -> _Header:
     """The first line that names all columns, with the delimiter under which it does."""
     csv.field_size_limit(ROW_CHARACTERS)
-    delimiters = "\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|"
+    by_number = all(map(str.isdecimal, columns))
     wanted, candidates = {fold(column) for column in columns}, []
     for number, line in enumerate(islice(read_lines(path), _HEADER_WITHIN), 1):
-        for delimiter in delimiters:
+        for delimiter in _delimiters(path):
             cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
-            if wanted <= set(map(fold, cells)):
-                return number, delimiter, cells
+            if wanted <= set(map(fold, cells)) and (not by_number or all(map(str.isdecimal, filter(None, cells)))):
+                return _Header(number, delimiter, cells)
             if any(cells):
                 candidates.append((number, [cell for cell in cells if cell]))
+        if by_number and candidates:  # further down, numbers are data
+            return _numbered_header(path, columns)
     require(candidates, f"{path} is empty.")
     # The likeliest header names some of the columns, else it is the first line of several cells.
     number, cells = max(candidates, key=lambda c: (len(wanted & set(map(fold, c[1]))), len(c[1]) > 1, -c[0]))
     absent = next(column for column in columns if fold(column) not in map(fold, cells))
-    raise missing_column(f"{path}, line {number}", absent, cells)
+    example = "--data.source_column 1 --data.target_column 2" if len(columns) == 2 else "1"
+    raise ElfError(
+        f"{missing_column(f'{path}, line {number}', absent, cells)} "
+        f"If the file has no header, give each column by its number, as in {example}."
+    )
+
+
+def _numbered_header(path: Path, columns: Sequence[str]) -> _Header:
+    """Takes the delimiter that splits the first rows most evenly into enough cells."""
+    numbers, lines = list(map(int, columns)), list(islice(read_lines(path), _HEADER_WITHIN))
+    require(min(numbers) >= 1, f"{path} has no column 0. Columns are counted from 1.")
+    choices = []
+    for delimiter in _delimiters(path) if suffix_of(path) == ".csv" else "\t,;|":
+        quoting = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
+        widths = [len(row) for row in csv.reader(lines, delimiter=delimiter, quoting=quoting) if "".join(row).strip()]
+        if widths and widths[0] >= max(numbers):
+            even = widths.count(widths[0]) / len(widths)
+            choices.append(((even, widths[0] > 1), _Header(0, delimiter, [str(i + 1) for i in range(widths[0])])))
+    require(choices, f"{path} has no column {max(numbers)}: its first row has fewer cells.")
+    return max(choices, key=lambda choice: choice[0])[1]
+
+
+def _is_one_column(path: Path, header_line: int, delimiter: str) -> bool:
+    with suppress(_BrokenQuotes):
+        return not any("".join(cells[1:]).strip() for _, cells in _rows(path, header_line, delimiter, quoted=True))
+    return True
 
 
 def _is_quoted_tsv(path: Path, header_line: int) -> bool:
@@ -86,5 +136,5 @@ def _rows(path: Path, header_line: int, delimiter: str, quoted: bool) -> Iterato
             line = header_line + reader.line_num + 1
     except csv.Error as error:
         if "field limit" in str(error):
-            raise _BrokenQuotes(f"{too_long(path, f'line {line}')} Is a quotation mark left open?") from error
+            raise _BrokenQuotes(f"{too_long(f'{path}, line {line}')} Is a quotation mark left open?") from error
         raise _BrokenQuotes(f"{path}, line {line}: the quotation marks of this row do not pair up.") from error

@@ -12,31 +12,42 @@ from elf_lightning.errors import require_at_least, require_within
 from elf_lightning.tokenizer import SpecialIds
 
 TEXT_LENGTH, PAIR_LENGTH = 1024, 128
+_PAPER: dict[str, dict[str, Any]] = {
+    "OpenWebText": {"paper_outputs": True},
+    "WMT14": {"paper_outputs": True, "source_length": 64},
+    "XSum": {"paper_outputs": True, "length": 1088, "source_length": 1024},
+}
 Ids = Sequence[int] | np.ndarray
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Rows of `length` positions, of which the source takes at most `source_length`. Text has no source."""
+    """Rows of `length` positions, of which the source takes at most `source_length`. Text has no source.
+
+    With `paper_outputs`, an output is cut as if its source had taken all of `source_length`, as in the paper.
+    """
 
     length: int
     source_length: int = 0
+    paper_outputs: bool = False
 
     def __post_init__(self) -> None:
         require_at_least(2, length=self.length)
 
     @staticmethod
-    def for_pairs(length: int, source_length: int | None) -> "Layout":
-        layout = Layout(length, length // 2 if source_length is None else source_length)
+    def for_pairs(length: int, source_length: int | None, paper_outputs: bool = False) -> "Layout":
+        layout = Layout(length, length // 2 if source_length is None else source_length, paper_outputs)
         require_within(1, length - 1, source_length=layout.source_length)
         return layout
 
     @staticmethod
     def of(data: dict[str, Any]) -> "Layout":
         """The layout that an experiment's `data` settings describe."""
+        data = _PAPER.get(data["class_path"], {}) | data
+        paper_outputs = data.get("paper_outputs", False)
         if data["class_path"] == "PairDataModule" or "source_length" in data:
-            return Layout.for_pairs(data.get("length", PAIR_LENGTH), data.get("source_length"))
-        return Layout(data.get("length", TEXT_LENGTH))
+            return Layout.for_pairs(data.get("length", PAIR_LENGTH), data.get("source_length"), paper_outputs)
+        return Layout(data.get("length", TEXT_LENGTH), 0, paper_outputs)
 
     @property
     def has_source(self) -> bool:
@@ -48,7 +59,12 @@ class Layout:
 
     @property
     def output_length(self) -> int:
+        """The room for an output after the longest source."""
         return self.length - self.source_length
+
+    def output(self, row: list[int], start: int) -> list[int]:
+        """The part of a sampled row that is its output, given that its source ends at `start`."""
+        return row[start : start + self.output_length] if self.paper_outputs else row[start:]
 
     def cut(self, source: Ids, target: Ids) -> tuple[Ids, Ids]:
         source = source[: self.source_length]

@@ -1,7 +1,7 @@
 """The LightningDataModules: text, pairs and the quickstart's stories."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from lightning.pytorch.utilities import rank_zero_info
 
@@ -11,7 +11,7 @@ from elf_lightning.data.layout import PAIR_LENGTH, TEXT_LENGTH, Layout
 from elf_lightning.data.loading import RowLoading
 from elf_lightning.data.rows import Rows
 from elf_lightning.data.sources import HubSource, Source, open_source
-from elf_lightning.errors import require, require_at_least, require_within
+from elf_lightning.errors import ElfError, require, require_at_least, require_within
 from elf_lightning.tokenizer import T5_SMALL, Tokenizer
 
 
@@ -26,6 +26,9 @@ class RowDataModule(RowLoading):
         tokenizer: A T5-family tokenizer, as a hub name or a folder.
         cache_dir: Where the prepared tokens are kept. Unset, it is $ELF_CACHE, else ~/.cache/elf-lightning.
         workers: Processes that tokenise. Unset, it is one for each core, up to 16.
+        paper_outputs: Cut each output to `length − source_length` tokens and remove the spaces before its punctuation,
+            as the paper does. Otherwise an output may use all the row that its source leaves.
+        format: The version of the rules that make rows of files. Runs that release 0.1.0 started keep 1.
     """
 
     def __init__(
@@ -36,14 +39,17 @@ class RowDataModule(RowLoading):
         tokenizer: str = T5_SMALL,
         cache_dir: str | None = None,
         workers: int | None = None,
+        paper_outputs: bool = False,
+        format: Literal[1, 2] = 2,
     ) -> None:
         super().__init__(batch_size, loss_rows)
         require_at_least(1, workers=workers)
         require_at_least(0, hold_out=hold_out)
-        self.hold_out = hold_out
+        self.hold_out, self.paper_outputs, self.format = hold_out, paper_outputs, format
         self.tokenizer_name, self.cache_dir, self.workers = tokenizer, cache_dir, workers
         self._sources: dict[str, Source | None] = {}
         self._rows: dict[str, Rows] = {}
+        self._trained_shares: dict[str, float] = {}
 
     def open(self, split: str) -> Source | None:
         """The data that the user gave for this split."""
@@ -90,6 +96,17 @@ class RowDataModule(RowLoading):
             rank_zero_info(f"{split}{borrowed.get(serving, f' (the {serving} data)')}: {rows.describe()}")
         return self._rows[split]
 
+    def trained_share(self, split: str) -> float:
+        """The share of a split's rows that are training rows too. It is 0 where the training rows are not at hand."""
+        if split not in self._trained_shares:
+            try:
+                training = self.rows("train") if self.is_prepared("train") else None
+            except ElfError:  # a model can be evaluated far from its training data
+                training = None
+            known = training is not None and self.is_prepared(split)
+            self._trained_shares[split] = self.rows(split).share_among(self.rows("train")) if known else 0.0
+        return self._trained_shares[split]
+
 
 class TextDataModule(RowDataModule):
     """Documents, packed into rows: OpenWebText, or the user's own.
@@ -113,7 +130,7 @@ class TextDataModule(RowDataModule):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.layout = Layout(length)
+        self.layout = Layout(length, 0, self.paper_outputs)
         self.names = {"train": train, "validation": validation, "test": test}
         self.text_column = text_column
 
@@ -155,7 +172,7 @@ class PairDataModule(RowDataModule):
     ) -> None:
         super().__init__(**kwargs)
         require(source_column != target_column, f"source_column and target_column are both '{source_column}'.")
-        self.layout = Layout.for_pairs(length, source_length)
+        self.layout = Layout.for_pairs(length, source_length, self.paper_outputs)
         self.names = {
             "train": (train, train_targets),
             "validation": (validation, validation_targets),
@@ -182,7 +199,7 @@ class GrammarDataModule(RowDataModule):
         super().__init__(**kwargs)
         require_within(2, 1_000_000, stories=stories)
         require_at_least(25, length=length)
-        self.layout = Layout(length)
+        self.layout = Layout(length, 0, self.paper_outputs)
         self.stories = stories
 
     def open(self, split: str) -> Source | None:

@@ -1,12 +1,15 @@
 """Reading prepared rows through a memory map."""
 
 import json
+from bisect import bisect_right
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from elf_lightning.core.batch import Batch
 from elf_lightning.data.layout import Ids, Layout
+from elf_lightning.data.overlap import PART, hash_ids, is_among
 from elf_lightning.tokenizer import SpecialIds
 
 
@@ -56,6 +59,24 @@ class Rows:
         """The sorted ids that occur, and the special ones."""
         counts = np.load(self.folder / "counts.npy")
         return np.union1d(np.flatnonzero(counts[0 if with_sources else 1 :].sum(0)), self.special)
+
+    def share_among(self, other: "Rows") -> float:
+        """The share of these rows that `other` holds too: a pair itself, or all of a text row's paragraphs."""
+        if not len(self):
+            return 0.0
+        parts = self._parts()
+        new = parts["end"][~is_among(parts["hash"], other._parts()["hash"])]
+        return 1 - len(np.unique(self._ends.searchsorted(new) // 2)) / len(self)
+
+    def _parts(self) -> np.ndarray:
+        if (self.folder / "parts.bin").exists():
+            parts = np.memmap(self.folder / "parts.bin", PART, "r")
+            first, last = (bisect_right(parts["end"], at) for at in (self._low, self._high))
+            return parts[first:last]
+        # Release 0.1.0 stored no hashes.
+        ends = self._ends[1::2][self._first : self._first + len(self)].clip(max=self._high).tolist()
+        spans = pairwise([self._low, *ends])
+        return np.fromiter(((hash_ids(self._tokens[start:end]), end) for start, end in spans), PART)
 
     def describe(self) -> str:
         summary = self.summary

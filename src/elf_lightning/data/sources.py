@@ -74,11 +74,11 @@ def _examples(records: Records, columns: Sequence[str], name: str) -> Iterator[E
         if len(columns) == 1 and columns[0] not in record and "input_ids" in record:
             yield Example("", "", ([], _ids(record, "input_ids", f"{name}, {where}")))
         elif len(columns) == 1:
-            yield Example("", pick(record, columns, name, where)[0])
+            yield Example("", pick(record, columns, f"{name}, {where}")[0])
         elif "condition_input_ids" in record:
             source_ids, target_ids = (_ids(record, c, f"{name}, {where}") for c in ("condition_input_ids", "input_ids"))
             yield Example(record.get("input", ""), record.get("target", ""), (source_ids, target_ids))
-        elif any(texts := pick(record, columns, name, where)):
+        elif any(texts := pick(record, columns, f"{name}, {where}")):
             yield _pair(texts[0], texts[1], f"{name}, {where}", f"{name}, {where}")
 
 
@@ -110,7 +110,7 @@ class LocalFiles(Source):
             return
         for file in self.files:
             if len(self.columns) == 1 and not is_table(file):
-                yield from (Example("", text) for text in read_documents(file, whole_file=len(self.files) > 1))
+                yield from (Example("", text) for _, text in read_documents(file, whole_file=len(self.files) > 1))
             else:
                 yield from _examples(read_table(file, self.columns), self.columns, str(file))
 

@@ -1,38 +1,43 @@
 """Local files with named columns, as a stream of records."""
 
+import io
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from elf_lightning.data.columns import pick
+from elf_lightning.data.columns import as_record
 from elf_lightning.data.delimited import read_delimited
-from elf_lightning.data.lines import read_lines
-from elf_lightning.errors import ElfError, first_line, require
+from elf_lightning.data.lines import open_bytes, read_lines, read_parts, suffix_of
+from elf_lightning.errors import ElfError, require
+from elf_lightning.limits import JSON_ARRAY_CHARACTERS
 
 JSON_SUFFIXES = (".jsonl", ".json", ".ndjson")
 TABLE_SUFFIXES = (*JSON_SUFFIXES, ".parquet", ".csv", ".tsv")
-Records = Iterator[tuple[str, dict[str, Any]]]
+Records = Iterator[tuple[str, Mapping[str, Any]]]
 
 
 def is_table(path: Path) -> bool:
-    return path.suffix.lower() in TABLE_SUFFIXES
+    return suffix_of(path) in TABLE_SUFFIXES
 
 
 def read_table(path: Path, columns: Sequence[str]) -> Records:
-    """Yield (where, record). `columns` only serves to find the header of a CSV or TSV."""
-    if path.suffix.lower() in JSON_SUFFIXES:
-        return _read_json_lines(path)
-    if path.suffix.lower() == ".parquet":
+    """Yield (where, record). A file whose name is no table's is read as JSON or CSV, by its first character."""
+    suffix = suffix_of(path)
+    if suffix == ".parquet":
         return _read_parquet(path)
+    if suffix not in (".csv", ".tsv"):
+        first = next((part.lstrip()[0] for part in read_parts(path) if not part.isspace()), "")
+        if first == "[" and suffix in (".json", ""):
+            return _read_json_array(path, columns)
+        if first == "{" or suffix in JSON_SUFFIXES:
+            return _read_json_lines(path)
     return read_delimited(path, columns)
 
 
-def read_texts(path: Path, column: str) -> list[str]:
-    """One text for each line of a plain file, blank lines too, or for each record of a table."""
-    if not is_table(path):
-        return [line.strip() for line in read_lines(path)]
-    return [pick(record, [column], str(path), where)[0] for where, record in read_table(path, [column])]
+def _parse(text: str) -> Any:
+    # Numbers stay as they were typed: 2.50 is not 2.5. Joined files carry a BOM at each seam.
+    return json.loads(text.lstrip("\ufeff"), parse_int=str, parse_float=str, strict=False)
 
 
 def _read_json_lines(path: Path) -> Records:
@@ -40,22 +45,37 @@ def _read_json_lines(path: Path) -> Records:
         if line.isspace():
             continue
         try:
-            # Numbers stay as they were typed: 2.50 is not 2.5. Joined files carry a BOM at each seam.
-            record = json.loads(line.lstrip("\ufeff"), parse_int=str, parse_float=str, strict=False)
+            record = _parse(line)
         except (ValueError, RecursionError) as error:
             cause = getattr(error, "msg", "nested too deeply")
             raise ElfError(f"{path}, line {number}: not a whole JSON object ({cause}). Each line needs one.") from error
-        require(isinstance(record, dict), f"{path}, line {number}: not a JSON object. Each line needs one.")
+        if not isinstance(record, dict):
+            raise ElfError(f"{path}, line {number}: not a JSON object. Each line needs one.")
         yield f"line {number}", record
 
 
+def _read_json_array(path: Path, columns: Sequence[str]) -> Records:
+    text, size = io.StringIO(), 0
+    for part in read_parts(path):
+        size += text.write(part)
+        require(
+            size <= JSON_ARRAY_CHARACTERS,
+            f"{path}: a JSON array may hold at most {JSON_ARRAY_CHARACTERS:,} characters. Save it as JSON Lines.",
+        )
+    try:
+        items = _parse(text.getvalue())
+    except json.JSONDecodeError as error:
+        raise ElfError(f"{path}, line {error.lineno}: not a whole JSON array ({error.msg}).") from error
+    except RecursionError as error:
+        raise ElfError(f"{path} is nested too deeply.") from error
+    for number, item in enumerate(items, 1):
+        yield f"item {number}", as_record(item, columns, f"{path}, item {number}")
+
+
 def _read_parquet(path: Path) -> Records:
-    import pyarrow
     from pyarrow.parquet import ParquetFile
 
-    try:
-        batches = ParquetFile(path, buffer_size=2**20, pre_buffer=False).iter_batches(batch_size=256)
+    with open_bytes(path) as file:
+        batches = ParquetFile(file, buffer_size=2**20, pre_buffer=False).iter_batches(256, use_threads=False)
         for number, record in enumerate((record for batch in batches for record in batch.to_pylist()), 1):
             yield f"row {number}", record
-    except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise ElfError(f"{path} cannot be read as Parquet: {first_line(error)}") from error

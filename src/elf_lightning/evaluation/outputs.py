@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from elf_lightning.data.tables import is_table, read_texts
+from elf_lightning.data.tables import is_table
+from elf_lightning.data.texts import read_texts
 from elf_lightning.errors import require
 from elf_lightning.evaluation.copying import TextCorpus
 from elf_lightning.evaluation.realism import Yardstick
@@ -12,8 +13,7 @@ from elf_lightning.evaluation.scores import Figures, TextScore
 
 def read_column(path: Path, column: str | None, default: str) -> list[str]:
     """The texts of a file. A column that the user named must exist."""
-    require(column is None or is_table(path), f"{path} is read as plain lines, so it has no column '{column}'.")
-    texts = read_texts(path, column or default)
+    texts = read_texts(path, column, default)
     require(texts, f"{path} is empty.")
     return texts
 
