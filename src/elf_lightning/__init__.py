@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from elf_lightning.flow.sampler import Sampler
     from elf_lightning.pipeline import Pipeline
 
+__version__ = "0.1.0"
 __all__ = ["ElfError", "Pipeline", "Sampler"]
 
 # Imported on first use, so that `elf --help` does not wait for torch.

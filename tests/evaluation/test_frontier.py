@@ -9,6 +9,7 @@ from elf_lightning.evaluation import labels, plots, published, sweep, tables
 from elf_lightning.evaluation.comparison import gen_ppl_at
 from elf_lightning.evaluation.examples import data_name
 from elf_lightning.evaluation.marks import marks
+from elf_lightning.evaluation.markup import Table
 from elf_lightning.evaluation.report import Point, Protocol, Report, run_settings
 from elf_lightning.evaluation.scores import GPT2_LARGE
 from elf_lightning.experiments import compose
@@ -32,13 +33,13 @@ def run(protocol=PAPER, factor=1):
 
 
 def legend(report):
-    return [text.get_text() for text in plots.draw([report])["frontier"].legends[0].get_texts()]
+    return [text.get_text().strip() for text in plots.draw([report])["frontier"].legends[0].get_texts()]
 
 
 def test_a_collapsed_point_is_marked_and_never_the_best():
     assert [p.collapsed for p in run().points] == [False, False, True]
     assert run().best().figures["gen_ppl"] == 25
-    assert "collapsed" in next(line for line in tables.points_table(run()).splitlines() if "1.70" in line)
+    assert "collapsed" in next(line for line in tables.points_table(run()).text().splitlines() if "1.70" in line)
     assert {"collapsed", "held-out real text"} <= set(legend(run()))
 
 
@@ -110,13 +111,10 @@ def test_frontier_compares_runs_at_matched_entropy(capsys):
     elf("frontier", "one", "two $", "--entropy", 5.3, 5.0, "--output", "out")
     rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in capsys.readouterr().out.splitlines()]
     assert ["one", "50.0", "–"] in rows and ["two $", "100.0", "–"] in rows
-    assert ["one", "guidance=2", "25.00", "5.200", "5e+06 + unknown earlier", "2e+12"] in rows
+    assert ["one", "guidance=2", "25.00", "5.200", "1", "5e+06 + unknown earlier", "2e+12", ""] in rows
     assert {path.name for path in Path("out").iterdir()} == {
-        "frontier.png",
-        "steps.png",
-        "seconds.png",
-        "passes.png",
-        "comparison.md",
+        *(f"{plot}.{kind}" for plot in ("frontier", "steps", "seconds", "passes") for kind in ("png", "pdf", "svg")),
+        *(f"comparison.{kind}" for kind in ("md", "csv", "tex")),
     }
 
 
@@ -130,7 +128,7 @@ def test_frontier_refuses_to_mix_judges_or_lengths(change):
 def test_users_text_stays_text_in_tensorboard():
     from tensorboard.plugin_util import markdown_to_safe_html
 
-    page = markdown_to_safe_html(tables.table(["Sample"], [[tables.literal("![a](http://b) <b>c</b> | *d*\n# e")]]))
+    page = markdown_to_safe_html(Table(["Sample"], [["![a](http://b) <b>c</b> | *d* _e_ www.f.org\n# g"]]).markdown())
     assert page.count("<td>") == 1 and not any(tag in page for tag in ("<img", "<b>", "<em>", "<a", "<h1"))
 
 
@@ -139,9 +137,12 @@ def test_a_sampler_without_steps_and_a_users_own_figure_survive(tmp_path):
     points = [Point.over_seeds({"candidates": 1, "temperature": heat}, runs, REAL) for heat in (1.0, 0.5)]
     Report("ar", 1, PAPER, points, REAL, [0], family="AR", trained_share=0.25).save(tmp_path)
     report = Report.load(tmp_path)
-    shown, sheet = tables.points_table(report), (tmp_path / "frontier.csv").read_text()
+    shown, sheet = tables.points_table(report).text(), (tmp_path / "frontier.csv").read_text()
     assert all(part in text for part in ("temperature", "rhymes", "0.125") for text in (shown, sheet))
-    assert all("trained on 25%" in t for t in (shown, tables.runs_table([report]), tables.steps_table([report])))
+    assert all(
+        "trained on 25%" in t for t in (shown, tables.runs_table([report]).text(), tables.steps_table([report]).text())
+    )
+    assert all("trained on 25%" in plot.get_suptitle() for plot in plots.draw([report]).values()) and ",0.25" in sheet
     assert set(plots.draw([report, run()])) == {"frontier", "passes", "seconds"}
 
 

@@ -9,10 +9,12 @@ from typing import Any
 from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 
+from elf_lightning import __version__
 from elf_lightning.atomic import write_text
 from elf_lightning.callbacks.monitor import log
 from elf_lightning.evaluation import plots, tables
 from elf_lightning.evaluation.evaluator import Record
+from elf_lightning.evaluation.markup import Table
 from elf_lightning.evaluation.published import paper_figures
 from elf_lightning.evaluation.report import REPORT, Report
 from elf_lightning.evaluation.scores import LABELS, Figures
@@ -33,7 +35,8 @@ def publish(
         plots.save(figures, target)
         report.save(target)
     if metrics is not None:
-        facts = {"collapsed": own.collapsed, "errors": own.errors, "step": report.step, "sampler": own.sampler}
+        facts: Figures = {"collapsed": own.collapsed, "marks": own.marks, "trained_share": report.trained_share}
+        facts |= {"errors": own.errors, "step": report.step, "sampler": own.sampler, "release": __version__}
         context = {"protocol": asdict(report.protocol), "real": report.real, "cost": report.cost}
         for target in (folder, root) if split == "test" else (folder,):
             write_text(target / METRICS, json.dumps(own.figures | facts | context | metrics, indent=2) + "\n")
@@ -45,7 +48,7 @@ def publish(
     for point in report.points[1:]:
         scalars = {f"{name}/{report.label(point)}": value for name, value in point.figures.items() if name in headline}
         log(trainer, scalars, f"{section}_sweep", report.step)
-    texts = {f"{section}/table": tables.points_table(report)}
+    texts = {f"{section}/table": tables.points_table(report).markdown()}
     texts |= {f"{section}/{label}": _samples_table(records) for label, records in shown.items()}
     show(trainer.loggers, {f"{section}/{name}": figure for name, figure in figures.items()}, texts, report.step)
 
@@ -63,8 +66,8 @@ def show(loggers: Iterable[Any], figures: dict[str, Any], texts: dict[str, str],
 def _samples_table(records: list[Record]) -> str:
     columns = {"source": "Source", "generated": "Output", "reference": "Reference"}
     columns = columns if "source" in records[0] else {"generated": "Sample"}
-    rows = [[str(record["id"]), *(tables.literal(record[key]) for key in columns)] for record in records]
-    return tables.table(["№", *columns.values()], rows, aligned=False)
+    rows = [[str(record["id"]), *(record[key] for key in columns)] for record in records]
+    return Table(["№", *columns.values()], rows).markdown(aligned=False)
 
 
 def summary(report: Report, shown: list[Record], paper_system: str | None = None) -> str:
@@ -73,12 +76,16 @@ def summary(report: Report, shown: list[Record], paper_system: str | None = None
     for record in shown[:5]:
         source = f"{_short(record['source'])}\n    → " if "source" in record else ""
         lines.append(f"  {source}{_short(record['generated'])}")
-    lines += ["", f"Step {report.step:,}, {report.protocol.samples:,} samples a point:", tables.points_table(report)]
+    lines += [
+        "",
+        f"Step {report.step:,}, {report.protocol.samples:,} samples a point:",
+        tables.points_table(report).text(),
+    ]
     if paper := paper_figures(report.protocol, paper_system, report.points[0].sampler):
         rows = [
             [LABELS[name], tables.cell(name, report.points[0].figures), f"{value:g}"] for name, value in paper.items()
         ]
-        lines += ["", tables.table(["", "Ours", f"The paper's {paper_system}"], rows)]
+        lines += ["", Table(["", "Ours", f"The paper's {paper_system}"], rows).text()]
     return "\n".join(lines)
 
 

@@ -74,7 +74,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
 @rank_zero_only
 def _compare(reports: list[Report], root: Path) -> None:
     """The few-step report: the teacher and every student so far."""
-    table = tables.steps_table(reports)
+    table = tables.steps_table(reports).text()
     figures = {name: figure for name, figure in plots.draw(reports).items() if name in ("steps", "seconds")}
     plots.save(figures, root)
     write_text(root / "few_steps.md", table + "\n")

@@ -1,38 +1,34 @@
 """`elf frontier`: several runs on one plot and in one table."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
-from elf_lightning.atomic import write_text
-from elf_lightning.commands import Parser
-from elf_lightning.evaluation import plots, tables
-from elf_lightning.evaluation.comparison import require_comparable
-from elf_lightning.evaluation.report import REPORT, Report
+from elf_lightning.commands import Parser, quiet_transformers
+from elf_lightning.errors import require
 
 
 def main(command: str, arguments: Sequence[str]) -> None:
-    parser = Parser(command, "Compare runs: their frontiers, quality against steps and seconds, and what they cost.")
-    parser.add_argument("runs", nargs="+", type=Path, metavar="RUN", help=f"A folder that holds a {REPORT}.")
-    parser.add_argument("--entropy", nargs="+", type=float, default=[], help="The entropies to compare Gen. PPL at.")
+    parser = Parser(command, "Compare runs: their frontiers, quality against passes and seconds, and what they cost.")
+    parser.add_argument(
+        "runs",
+        nargs="+",
+        type=Path,
+        metavar="RUN",
+        help="A run's folder, a folder of runs, or another system's outputs as JSON Lines with a `generated` column. "
+        "Runs that differ only in their seed are averaged.",
+    )
+    parser.add_argument(
+        "--entropy", nargs="+", action="extend", type=float, default=[], help="The entropies to compare Gen. PPL at."
+    )
     parser.add_argument("--output", type=Path, default=Path("runs/comparison"), help="Default: runs/comparison.")
     options = parser.parse_args(arguments)
 
-    runs = list({run.resolve(): run for run in options.runs}.values())
-    names = [run.resolve().name for run in runs]
-    reports = [
-        replace(Report.load(run), name=name if names.count(name) == 1 else str(run))
-        for run, name in zip(runs, names, strict=True)
-    ]
-    require_comparable(reports)
-    parts = [tables.runs_table(reports)]
-    if reports[0].protocol.judge:
-        parts.append(
-            tables.matched_table(reports, options.entropy) or "No curve has two sound points to match entropy on."
-        )
-    if any("steps" in report.varied for report in reports):
-        parts.append(tables.steps_table(reports))
-    figures, text = plots.draw(reports), "\n\n".join(parts)
-    plots.save(figures, options.output)
-    write_text(options.output / "comparison.md", text + "\n")
-    print(f"{text}\n\nPlots: {', '.join(str(options.output / f'{name}.png') for name in figures)}")
+    # Imported here, so that `--help` answers at once.
+    from elf_lightning.evaluation.frontier import compare
+    from elf_lightning.evaluation.runs import find_runs
+
+    others = [path for path in options.runs if path.is_file() and path.suffix.lower() != ".json"]
+    runs = find_runs([path for path in options.runs if path not in others])
+    require(runs, "Name at least one run: the outputs are scored as it was. `elf score` scores a file on its own.")
+    quiet_transformers(bool(others and runs[0].report.protocol.judge))
+    print(compare(runs, options.output, others, options.entropy))

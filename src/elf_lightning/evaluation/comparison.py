@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 from elf_lightning.errors import require
+from elf_lightning.evaluation.labels import label
 from elf_lightning.evaluation.report import Point, Report
 
 
@@ -22,12 +24,21 @@ def require_comparable(reports: Sequence[Report]) -> None:
             )
 
 
+def swept_curves(report: Report) -> dict[str, list[Point]]:
+    """A run's curves, by the settings that tell them apart. Points left over from another grid form their own."""
+    curves = report.curves(report.along)
+    found = {name: points for name, points in curves.items() if len(points) > 1}
+    rest = replace(report, points=[points[0] for points in curves.values() if len(points) == 1])
+    if not found or len(rest.points) < 2:
+        return curves
+    fixed = [name for name in report.varied if name != rest.along]
+    return found | {label(points[0].sampler, fixed): points for points in rest.curves(rest.along).values()}
+
+
 def frontier_curves(reports: Sequence[Report]) -> dict[str, list[Point]]:
     """Every run's curves, by name."""
     return {
-        f"{report.name} {label}".strip(): points
-        for report in reports
-        for label, points in report.curves(report.along).items()
+        f"{report.title} {name}".strip(): points for report in reports for name, points in swept_curves(report).items()
     }
 
 
@@ -36,8 +47,8 @@ def cost_curves(report: Report) -> dict[str, list[Point]]:
     if "steps" not in report.varied:
         return {"": report.points[:1]}
     return {
-        label: points
-        for label, points in report.curves("steps").items()
+        name: points
+        for name, points in report.curves("steps").items()
         if len(points) > 1 or points[0] is report.points[0]
     }
 

@@ -1,23 +1,31 @@
 """Frontiers, and quality against steps and seconds, for one run or several."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 from itertools import cycle, product
 from pathlib import Path
+from typing import Any
 
-from matplotlib import colormaps
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
 from elf_lightning.atomic import replacing
-from elf_lightning.evaluation.comparison import cost_curves
-from elf_lightning.evaluation.labels import label
+from elf_lightning.evaluation.comparison import cost_curves, swept_curves
+from elf_lightning.evaluation.labels import label, varied
+from elf_lightning.evaluation.placing import Label, place_labels
 from elf_lightning.evaluation.published import published
 from elf_lightning.evaluation.report import Point, Report
 from elf_lightning.evaluation.scores import title
+from elf_lightning.evaluation.tables import overlap_notes, spread_notes
 
 _NAMES = ("frontier", "quality", "steps", "passes", "seconds")
+_COSTS = ("steps", "passes", "seconds_per_sample")
+_AXES = {"steps": "Sampling steps", "passes": "Network passes"}
+# Okabe and Ito's colours, which people with any colour blindness tell apart. With 7 markers, 42 runs look different.
+_COLOURS, _MARKERS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"), "osD^vPp"
 _PLAIN = FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 1000 else f"{value:g}")
 
 
@@ -26,13 +34,13 @@ def draw(reports: Sequence[Report]) -> dict[str, Figure]:
     protocol, figures = reports[0].protocol, {}
     if protocol.judge:
         figures["frontier"] = _frontier(reports)
-    if protocol.quality != "gen_ppl":
-        swept = {report.along for report in reports}
+    if reports[0].quality != "gen_ppl":
+        swept = {report.along for report in reports if report.points[0].sampler}
         figures["quality" if protocol.judge else "frontier"] = _against(
             reports, (len(swept) == 1 and swept.pop()) or "passes"
         )
     if len(reports) > 1 or "steps" in reports[0].varied:
-        if all("steps" in report.points[0].sampler for report in reports):
+        if all("steps" in report.points[0].sampler for report in reports if report.points[0].sampler):
             figures["steps"] = _against(reports, "steps")
         if len(reports) > 1:
             figures["passes"] = _against(reports, "passes")
@@ -40,87 +48,102 @@ def draw(reports: Sequence[Report]) -> dict[str, Figure]:
     return figures
 
 
-def save(figures: dict[str, Figure], folder: Path) -> None:
+def save(figures: dict[str, Figure], folder: Path, formats: Sequence[str] = ("png",)) -> None:
     """Also removes what an earlier evaluation drew and this one does not, so that a folder shows one evaluation."""
-    for name in _NAMES - figures.keys():
-        (folder / f"{name}.png").unlink(missing_ok=True)
-    for name, figure in figures.items():
-        with replacing(folder / f"{name}.png") as file:
-            figure.savefig(file, format="png")
+    for name, suffix in product(_NAMES, formats):
+        if name in figures:
+            # Journals refuse the Type 3 fonts that a PDF would otherwise get.
+            with replacing(folder / f"{name}.{suffix}") as file, rc_context({"pdf.fonttype": 42}):
+                figures[name].savefig(file, format=suffix)
+        else:
+            (folder / f"{name}.{suffix}").unlink(missing_ok=True)
 
 
 def _frontier(reports: Sequence[Report]) -> Figure:
     figure = Figure(figsize=(8.5, 5), dpi=110, layout="constrained")
     axes, protocol = figure.subplots(), reports[0].protocol
-    _curves(axes, reports, "entropy", "gen_ppl")
+    labels = _curves(axes, reports, "entropy", "gen_ppl")
     if real := next((report.real for report in reports if "gen_ppl" in report.real), None):
         axes.plot(real["entropy"], real["gen_ppl"], "*", color="black", markersize=14, label="held-out real text")
     _published(axes, reports, "entropy", "gen_ppl")
     axes.set_xlabel("Entropy in nats (higher is more varied)")
     axes.set_ylabel(f"Gen. PPL under {Path(protocol.judge or '').name} (lower is better)", parse_math=False)
     _scale(axes, "entropy", "gen_ppl")
-    _name_points(axes, reports)
-    return _finish(figure, axes, reports)
-
-
-def _name_points(axes: Axes, reports: Sequence[Report]) -> None:
-    """Write each point's setting beside it, unless that would cover an earlier one's."""
-    axes.autoscale_view()
-    taken: list[tuple[float, float]] = []
-    for report, point in ((r, p) for r in reports for p in r.points if "gen_ppl" in p.figures):
-        spot = (point.figures["entropy"], point.figures["gen_ppl"])
-        x, y = axes.transData.transform(spot)
-        if all(abs(x - other_x) > 45 or abs(y - other_y) > 14 for other_x, other_y in taken):
-            taken.append((x, y))
-            text = label(point.sampler, [report.along or ""])
-            axes.annotate(text, spot, xytext=(6, 5), textcoords="offset points", fontsize=8)
+    _finish(figure, [axes], reports)
+    place_labels(axes, labels)
+    return figure
 
 
 def _against(reports: Sequence[Report], x: str) -> Figure:
     """Two panels, so that quality is never seen without its entropy."""
     figure = Figure(figsize=(11, 4.4), dpi=110, layout="constrained")
     panels = figure.subplots(1, 2)
-    for axes, y in zip(panels, (reports[0].protocol.quality, reports[0].entropy), strict=True):
+    for axes, y in zip(panels, (reports[0].quality, reports[0].entropy), strict=True):
         _curves(axes, reports, x, y)
         if y in reports[0].real:
             axes.axhline(reports[0].real[y], color="black", linestyle=":", label="held-out real text")
         if x in ("steps", "passes"):
             _published(axes, reports, x, y)
-        axes.set(xlabel=title(x), ylabel=title(y))
+        axes.set_xlabel(_AXES.get(x, title(x)), parse_math=False)
+        axes.set_ylabel(title(y), parse_math=False)
         _scale(axes, x, y)
-    return _finish(figure, panels[1], reports)
+    _finish(figure, panels, reports)
+    return figure
 
 
 def _value(point: Point, name: str) -> float:
     return {**point.sampler, **point.figures}.get(name, math.nan)
 
 
-def _curves(axes: Axes, reports: Sequence[Report], x: str, y: str) -> None:
-    styles = cycle(product("osD^", map(colormaps["tab10"], range(10))))
-    collapsed = []
-    for report in reports:
-        is_cost = x in ("steps", "passes", "seconds_per_sample")
-        for settings, curve in (cost_curves(report) if is_cost else report.curves(report.along)).items():
+def _curves(axes: Axes, reports: Sequence[Report], x: str, y: str) -> list[Label]:
+    """Draw every curve, and return a label for each point. A run has one colour and one marker in all plots."""
+    labels, collapsed = [], []
+    for number, report in enumerate(reports):
+        curves = (
+            cost_curves(report)
+            if x in _COSTS
+            else swept_curves(report)
+            if x == "entropy"
+            else report.curves(report.along)
+        )
+        for (index, (settings, curve)), dashes in zip(enumerate(curves.items()), cycle(["-", "--", "-.", ":"])):
+            look = number if len(reports) > 1 else index
+            colour, marker = _COLOURS[look % len(_COLOURS)], _MARKERS[look % len(_MARKERS)]
             points = [point for point in curve if y in point.figures]
-            marker, colour = next(styles)
-            name = f"{report.name if len(reports) > 1 or not settings else ''} {settings}".strip()
-            x_errors, y_errors = ([point.errors.get(axis, 0) for point in points] for axis in (x, y))
+            name = f"{report.title if len(reports) > 1 or not settings else ''} {settings}".strip()
+            name = " " + "\n ".join(textwrap.wrap(name, 36))  # the space keeps a name that starts with "_" listed
             xs, ys = ([_value(point, axis) for point in points] for axis in (x, y))
-            axes.errorbar(xs, ys, y_errors, x_errors, marker=marker, markersize=5, color=colour, label=name)
-            collapsed += [(_value(point, x), _value(point, y)) for point in points if point.collapsed]
+            if len(points) == 1 and math.isnan(xs[0]):  # such as another system's outputs, whose cost is unknown
+                axes.axhline(ys[0], color=colour, linestyle="--", label=name + " (collapsed)" * points[0].collapsed)
+                continue
+            x_errors, y_errors = ([point.errors.get(axis, 0) for point in points] for axis in (x, y))
+            style: dict[str, Any] = {"marker": marker, "markersize": 5, "color": colour, "elinewidth": 0.8}
+            style["fillstyle"] = "none" if index and len(reports) > 1 else "full"
+            axes.errorbar(xs, ys, y_errors, x_errors, linestyle=dashes if len(xs) > 1 else "", label=name, **style)
+            spots = list(zip(xs, ys, strict=True))
+            collapsed += [spot for point, spot in zip(points, spots, strict=True) if point.collapsed]
+            if along := varied([point.sampler for point in points]):
+                labels += [(label(p.sampler, along), spot, colour) for p, spot in zip(points, spots, strict=True)]
     if collapsed:
-        axes.plot(*zip(*collapsed, strict=True), "x", color="red", markersize=12, mew=2, zorder=5, label="collapsed")
+        axes.plot(*zip(*collapsed, strict=True), "x", color="black", markersize=11, zorder=5, label="collapsed")
+    return labels
 
 
 def _published(axes: Axes, reports: Sequence[Report], x: str, y: str) -> None:
     systems: dict[str, list[tuple[float, float]]] = {}
-    if all(published(report.protocol) for report in reports):
+    if all(published(report.protocol) for report in reports if report.points[0].sampler):
         for result in published(reports[0].protocol):
             if (at := result.sampler.get(x) or result.figures.get(x)) and y in result.figures:
                 systems.setdefault(result.system, []).append((at, result.figures[y]))
+    highest = 2 * axes.dataLim.ymax
     for (system, spots), marker in zip(systems.items(), cycle("v^<>PhX"), strict=False):
-        name = f"{system} (published)"
-        axes.plot(*zip(*spots, strict=True), marker, color="grey", fillstyle="none", markersize=5, label=name)
+        if x in _COSTS:  # a sweep at one cost would be a column of points
+            spots = [spot for spot in spots if [at for at, _ in spots].count(spot[0]) == 1]
+        else:  # one-step results in the thousands would flatten everything else
+            spots = [spot for spot in spots if spot[1] <= highest]
+        if spots:
+            name = f"{system} (published)"
+            axes.plot(*zip(*spots, strict=True), marker, color="grey", fillstyle="none", ms=4, zorder=1, label=name)
 
 
 def _scale(axes: Axes, x: str, y: str) -> None:
@@ -131,7 +154,7 @@ def _scale(axes: Axes, x: str, y: str) -> None:
     for axis, name, (low, high) in (axes.xaxis, x, axes.dataLim.intervalx), (axes.yaxis, y, axes.dataLim.intervaly):
         if name.endswith("entropy") and 0 <= high - low < 0.04 * high:  # a narrow axis would show noise as a trend
             (axes.set_xlim if axis is axes.xaxis else axes.set_ylim)(0.98 * low, 1.02 * high)
-        if name in ("gen_ppl", "steps", "passes", "seconds_per_sample") and 0 < 4 * low <= high:
+        if name in ("gen_ppl", *_COSTS) and 0 < 4 * low <= high:
             (axes.set_xscale if axis is axes.xaxis else axes.set_yscale)("log")
             few_decades = high < 1000 * low
             axis.set_major_locator(
@@ -141,14 +164,19 @@ def _scale(axes: Axes, x: str, y: str) -> None:
             axis.set_minor_formatter(NullFormatter())
 
 
-def _finish(figure: Figure, axes: Axes, reports: Sequence[Report]) -> Figure:
-    handles, labels = axes.get_legend_handles_labels()
-    if handles:
-        for text in figure.legend(handles, labels, loc="outside right center", fontsize=8, frameon=False).get_texts():
+def _finish(figure: Figure, panels: Sequence[Axes], reports: Sequence[Report]) -> None:
+    entries = {name: line for axes in panels for line, name in zip(*axes.get_legend_handles_labels(), strict=True)}
+    names = sorted(entries, key=lambda name: not name.startswith(" "))  # the runs first
+    if entries:
+        lines, names = [entries[name] for name in names], [f" {name.strip()}" for name in names]
+        legend = figure.legend(lines, names, loc="outside right center", fontsize=8, frameon=False, handlelength=3)
+        for text in legend.get_texts():
             text.set_parse_math(False)  # a run's name may hold a dollar sign
-    report = reports[0]
     counts = " or ".join(f"{count:,}" for count in sorted({report.protocol.samples for report in reports}))
-    step = f"Step {report.step:,}: " if len(reports) == 1 else ""
-    seeds = ", mean and standard error over seeds" if any(len(report.seeds) > 1 for report in reports) else ""
-    figure.suptitle(f"{step}{counts} samples a point, rows of {report.protocol.length} tokens{seeds}", fontsize=10)
-    return figure
+    step = f"Step {reports[0].step:,}: " if len(reports) == 1 else ""
+    notes = [note.replace("±", "A bar") for note in spread_notes(reports)] + overlap_notes(reports)
+    heading = [f"{step}{counts} samples a point, rows of {reports[0].protocol.length} tokens"]
+    heading += [line for note in notes for line in textwrap.wrap(note, 100)]
+    figure.suptitle("\n".join(heading), fontsize=10, parse_math=False)
+    legend_lines = sum(name.count("\n") + 1 for name in names)
+    figure.set_figheight(max(figure.get_figheight(), 0.6 + 0.18 * (legend_lines + 2 * len(heading))))

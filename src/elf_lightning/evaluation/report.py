@@ -1,10 +1,9 @@
 """The result of one evaluation: a point for each sampler, and what they may be compared with."""
 
-import csv
 import hashlib
-import io
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import fmean, stdev
@@ -14,6 +13,7 @@ from elf_lightning.atomic import write_text
 from elf_lightning.errors import ElfError, first_line, require
 from elf_lightning.evaluation.labels import SamplerSettings, label, label_among, varied
 from elf_lightning.evaluation.marks import marks
+from elf_lightning.evaluation.markup import spreadsheet
 from elf_lightning.evaluation.scores import Figures, in_order
 
 REPORT = "frontier.json"
@@ -90,6 +90,7 @@ class Report:
         seeds: Of the samples.
         trained_share: The share of the scored rows that are also training rows.
         settings: What `run_settings` keeps of the experiment. Runs that differ only in its `seed` are averaged.
+        runs: How many such runs this report averages. Above 1, its points' errors are standard deviations over them.
     """
 
     name: str
@@ -102,6 +103,16 @@ class Report:
     family: str = "ELF"
     trained_share: float = 0.0
     settings: dict[str, Any] = field(default_factory=dict)
+    runs: int = 1
+
+    @property
+    def title(self) -> str:
+        return self.name if self.runs == 1 else f"{self.name} ({self.runs} seeds)"
+
+    @property
+    def quality(self) -> str:
+        """The figure that plots and tables lead with. Text without a judge has none that ranks, so it shows variety."""
+        return "self_bleu" if self.protocol.quality == "gen_ppl" and not self.protocol.judge else self.protocol.quality
 
     @property
     def entropy(self) -> str:
@@ -140,17 +151,7 @@ class Report:
         return curves
 
     def save(self, folder: Path) -> None:
-        names = self.figure_names
-        errors = names if len(self.seeds) > 1 else []
-        settings = list(self.points[0].sampler)
-        shares = {"trained_share": self.trained_share} if self.trained_share else {}
-        table = io.StringIO()
-        writer = csv.writer(table, lineterminator="\n")
-        writer.writerow([*settings, *names, *(f"{name}_error" for name in errors), "collapsed", *shares])
-        for p in self.points:
-            figures = [*map(p.figures.get, names), *map(p.errors.get, errors)]
-            writer.writerow([*map(p.sampler.get, settings), *figures, p.collapsed, *shares.values()])
-        write_text(folder / "frontier.csv", table.getvalue())
+        write_text(folder / "frontier.csv", spreadsheet(rows_of([self])))
         write_text(folder / REPORT, json.dumps({"format_version": _FORMAT_VERSION, **asdict(self)}, indent=2) + "\n")
 
     @staticmethod
@@ -168,4 +169,23 @@ class Report:
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise ElfError(f"{file} is damaged, or from a newer release: {first_line(error)}") from error
         require(version <= _FORMAT_VERSION, f"{file} has format version {version}. Upgrade elf-lightning.")
+        require(report.points, f"{file} is damaged: it has no points.")
         return report
+
+
+def rows_of(reports: Sequence[Report], named: bool = False) -> list[list[Any]]:
+    """A header, and every point with its figures unrounded."""
+    points = [(report, point) for report in reports for point in report.points]
+    settings = list(dict.fromkeys(name for _, point in points for name in point.sampler))
+    names = in_order(name for _, point in points for name in point.figures)
+    errors = [name for name in names if any(name in point.errors for _, point in points)]
+    facts = {"run": "name", "family": "family", "training_seeds": "runs"} if named else {}
+    shares = ["trained_share"] * any(report.trained_share for report in reports)
+    rows: list[list[Any]] = [
+        [*facts, *settings, *names, *(f"{n}_error" for n in errors), "collapsed", "marks", *shares]
+    ]
+    for report, p in points:
+        values = [*map(p.sampler.get, settings), *map(p.figures.get, names), *map(p.errors.get, errors)]
+        first, last = ([getattr(report, name) for name in part] for part in (facts.values(), shares))
+        rows.append([*first, *values, p.collapsed, ", ".join(p.marks), *last])
+    return rows

@@ -1,25 +1,17 @@
-"""Reports as Markdown tables, which read in a terminal and in TensorBoard alike."""
+"""What the tables of one run, and of several, hold."""
 
-import re
 from collections.abc import Sequence
 
 from elf_lightning.evaluation.comparison import cost_curves, frontier_curves, gen_ppl_at, matched_entropies
-from elf_lightning.evaluation.report import Report
+from elf_lightning.evaluation.markup import Table
+from elf_lightning.evaluation.references import Interval
+from elf_lightning.evaluation.report import Point, Report
 from elf_lightning.evaluation.scores import LABELS, Figures, in_order, title
 
-_SHARES = ("valid", "repeated_4grams", "distinct", "empty")
-_DIGITS = {"passes": ".0f", "seconds_per_sample": ".3g", "entropy": ".3f"}
-
-
-def literal(text: str) -> str:
-    """Text that Markdown shows as it is, on one line."""
-    return re.sub(r"[&<>\\`*_\[\]|#~!$:]", lambda mark: f"&#{ord(mark[0])};", " ".join(text.split()))
-
-
-def table(header: Sequence[str], rows: Sequence[Sequence[str]], aligned: bool = True) -> str:
-    widths = [max(map(len, column)) if aligned else 3 for column in zip(header, *rows, strict=True)]
-    lines = [header, ["-" * width for width in widths], *rows]
-    return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
+_SHARES = ("valid", "copied", "repeated_4grams", "distinct", "empty")
+_DIGITS = {"passes": ".0f", "seconds_per_sample": ".3g", "entropy": ".3f", "mauve": ".3f", "self_bleu": ".1f"}
+# These take room in a table only where a point has collapsed.
+_SYMPTOMS = ("repeated_4grams", "distinct", "empty")
 
 
 def cell(name: str, figures: Figures, errors: Figures | None = None) -> str:
@@ -30,84 +22,107 @@ def cell(name: str, figures: Figures, errors: Figures | None = None) -> str:
     return format(figures[name], digits) + ("" if error is None else f" ± {error:{digits}}")
 
 
-def _columns(reports: Sequence[Report]) -> list[str]:
+def _columns(reports: Sequence[Report], with_symptoms: bool) -> list[str]:
     present = in_order(name for report in reports for name in report.figure_names)
-    return [name for name in present if name != "word_entropy" or "entropy" not in present]
+    hidden = {*(() if with_symptoms else _SYMPTOMS), "word_entropy" if "entropy" in present else ""}
+    return [name for name in present if name not in hidden]
 
 
-def overlap_note(reports: Sequence[Report]) -> str:
-    """A paragraph to follow a table, if any of its figures come from rows that were trained on."""
-    sentences = [
-        f"{r.name} was trained on {100 * r.trained_share:.3g}% of the rows that it is scored on."
-        for r in reports
-        if r.trained_share
+def _mark(point: Point) -> str:
+    return f"collapsed: {', '.join(point.marks)}" if point.marks else "collapsed" * point.collapsed
+
+
+def overlap_notes(reports: Sequence[Report]) -> list[str]:
+    return [
+        f"{report.name} was trained on {100 * report.trained_share:.3g}% of the rows that it is scored on."
+        for report in reports
+        if report.trained_share
     ]
-    return "\n\n" + " ".join(sentences) if sentences else ""
 
 
-def points_table(report: Report) -> str:
-    names, best, rows = _columns([report]), report.best(), []
+def spread_notes(reports: Sequence[Report]) -> list[str]:
+    """What a ± or an error bar stands for."""
+    is_grouped = any(report.runs > 1 for report in reports)
+    notes = ["± is the standard deviation over training seeds."] * is_grouped
+    if any(report.runs == 1 and len(report.seeds) > 1 for report in reports):
+        notes.append(f"{'For a single run, ' * is_grouped}± is the standard error over sampling seeds.")
+    return notes
+
+
+def points_table(report: Report) -> Table:
+    names, best, rows = _columns([report], any(point.collapsed for point in report.points)), report.best(), []
     for point in (point for curve in report.curves(report.along).values() for point in curve):
-        note = "collapsed" if point.collapsed else "best" if point is best and len(report.points) > 1 else ""
+        note = "best" if point is best and len(report.points) > 1 else _mark(point)
         rows.append([report.label(point), *(cell(name, point.figures, point.errors) for name in names), note])
     if report.real:
         rows.append(["real text", *(cell(name, report.real) for name in names), ""])
-    return table(["Sampler", *(title(name) for name in names), ""], rows) + overlap_note([report])
+    return Table(["Sampler", *map(title, names), ""], rows, spread_notes([report]) + overlap_notes([report]))
 
 
-def runs_table(reports: Sequence[Report]) -> str:
-    """Each run's best sound point, and what the run cost with all that came before it."""
-    first = reports[0]
-    names = [
-        name for name in dict.fromkeys([first.protocol.quality, "gen_ppl", first.entropy]) if name in _columns(reports)
-    ]
-    rows = []
+def runs_table(reports: Sequence[Report]) -> Table:
+    """Each run's best sound point, and what its training cost. A run without one stands with its own sampler."""
+    names, rows = _columns(reports, with_symptoms=False), []
     for report in reports:
-        best = report.best()
-        figures = [cell(name, best.figures, best.errors) if best else "–" for name in names]
+        point = report.best() or report.points[0]
+        figures = [cell(name, point.figures, point.errors) for name in names]
         costs = [_cost(report.cost, name) for name in ("tokens", "operations")]
-        rows.append([report.name, report.label(best) if best else "all collapsed", *figures, *costs])
-    return table(
-        ["Run", "Best sampler", *(title(name) for name in names), "Training tokens", "Operations"], rows
-    ) + overlap_note(reports)
+        rows.append([report.title, report.label(point), *figures, *costs, _mark(point)])
+    if real := next((report.real for report in reports if report.real and report.protocol.task == "text"), None):
+        rows.append(["real text", "", *(cell(name, real) for name in names), "", "", ""])
+    header = ["Run", "Best sampler", *map(title, names), "Training tokens", "Operations", ""]
+    return Table(header, rows, spread_notes(reports) + overlap_notes(reports))
 
 
 def _cost(cost: dict[str, float], name: str) -> str:
     if name not in cost:
-        return "unknown"
+        return "–"
     earlier = cost.get(f"earlier_{name}")
     return f"{cost[name]:.3g}" + (
-        " + unknown earlier" if earlier is None else f" + {earlier:.3g} earlier" if earlier else ""
+        " + unknown earlier" if earlier is None else f" + {earlier:.3g} earlier" * bool(earlier)
     )
 
 
-def matched_table(reports: Sequence[Report], entropies: Sequence[float] = ()) -> str | None:
-    """Gen. PPL at matched entropy. A dash marks an entropy that a curve did not reach."""
-    curves = {name: points for name, points in frontier_curves(reports).items() if len(points) > 1}
+def matched_table(reports: Sequence[Report], entropies: Sequence[float] = ()) -> Table | None:
+    """Gen. PPL of every curve at the same entropies, if there are any to compare at."""
+    curves = frontier_curves(reports)
     entropies = entropies or matched_entropies(curves)
-    if not entropies or not curves:
+    if not entropies:
         return None
     rows = []
     for name, points in curves.items():
         values = [gen_ppl_at(points, entropy) for entropy in entropies]
         rows.append([name, *("–" if value is None else f"{value:.1f}" for value in values)])
-    return table(["Gen. PPL at entropy", *(f"{entropy:g}" for entropy in entropies)], rows) + overlap_note(reports)
+    return Table(["Gen. PPL at entropy", *(f"{entropy:g}" for entropy in entropies)], rows, overlap_notes(reports))
 
 
-def steps_table(reports: Sequence[Report]) -> str:
+def steps_table(reports: Sequence[Report]) -> Table:
     """Quality against steps, each with its entropy. A sampler that has no steps stands under its network passes."""
-    quality, entropy = reports[0].protocol.quality, reports[0].entropy
+    quality, entropy = reports[0].quality, reports[0].entropy
     curves = {
-        f"{report.name} {label}".strip(): {
-            p.sampler.get("steps") or round(p.figures.get("passes", 0)): (
-                f"{cell(quality, p.figures)} ({cell(entropy, p.figures)}){' collapsed' * p.collapsed}"
+        f"{report.title} {label}".strip(): {
+            p.sampler.get("steps") or round(p.figures["passes"]): (
+                f"{cell(quality, p.figures, p.errors)} ({cell(entropy, p.figures)}){' collapsed' * p.collapsed}"
             )
             for p in points
         }
         for report in reports
+        if "passes" in report.figure_names
         for label, points in cost_curves(report).items()
     }
     steps = sorted({count for cells in curves.values() for count in cells})
     rows = [[name, *(cells.get(count, "") for count in steps)] for name, cells in curves.items()]
     header = [f"{title(quality)} ({title(entropy).lower()}) at steps", *map(str, steps)]
-    return table(header, rows) + overlap_note(reports)
+    return Table(header, rows, spread_notes(reports) + overlap_notes(reports))
+
+
+def bootstrap_table(reports: Sequence[Report], intervals: Sequence[dict[str, Interval]]) -> Table:
+    rows = [[report.name] for report in reports]
+    for row, own in zip(rows, intervals, strict=True):
+        for score, margin, p_value in own.values():
+            row += [f"{score:.2f} ± {margin:.2f}", "" if p_value is None else f"{p_value:.3f}"]
+    note = (
+        f"± is half of the 95% interval over resampled rows, and p tests the difference from {reports[0].name}. "
+        "Neither covers the training seed."
+    )
+    header = ["Paired bootstrap", *(heading for name in intervals[0] for heading in (title(name), "p"))]
+    return Table(header, rows, [note, *overlap_notes(reports)])

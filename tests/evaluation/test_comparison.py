@@ -1,0 +1,92 @@
+import csv
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from itertools import combinations
+from pathlib import Path
+
+import pytest
+
+from elf_lightning.evaluation import plots
+from elf_lightning.evaluation.report import Point, Protocol, Report
+from elf_lightning.evaluation.runs import find_runs, over_training_seeds
+from tests.running import elf, records, refusal
+
+TEXT = Protocol("text", 32, 0, "judge", "gen_ppl", 100)
+
+
+def report(seed, gen_ppl=20.0, count=2, **settings):
+    figures = [{"gen_ppl": gen_ppl + i / 20, "entropy": 3 + i / 200, "passes": 9} for i in range(count)]
+    points = [Point({"steps": 8, "guidance": 1.0 + i}, own) for i, own in enumerate(figures)]
+    return Report("run", 1, TEXT, points, {}, [0], settings={"seed": seed, **settings})
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    monkeypatch.setattr(plots, "draw", lambda _: {})
+
+
+def sheet():
+    with Path("runs/comparison/comparison.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+def test_runs_that_differ_only_in_their_seed_are_joined():
+    for seed, gen_ppl in enumerate((10, 20, 30)):
+        report(seed, gen_ppl).save(Path(f"set/base/seed-{seed}"))
+        report(seed, width=9).save(Path(f"set/wide_s{seed}"))
+    report(0).save(Path("set/copy"))
+    replace(report(7), step=2).save(Path("set/longer"))
+    Path("set/loop").symlink_to(".")
+    joined = over_training_seeds([run.report for run in find_runs([Path("set"), Path("set/copy")])])
+    assert [own.title for own in joined] == ["base (3 seeds)", "copy", "longer", "wide (3 seeds)"]
+    assert (joined[0].points[0].figures["gen_ppl"], joined[0].points[0].errors["gen_ppl"]) == (20, 10)
+
+
+def test_a_runs_name_stays_text_in_every_table(no_plots):
+    report(0).save(Path("set/=1+1"))
+    report(0).save(Path(r"set/a|b_$x$ <i> \input{c}"))
+    elf("frontier", "set")
+    assert sheet()[0]["run"] == "'=1+1"
+    assert "a&#124;b&#95;&#36;x&#36; &#60;i&#62;" in Path("runs/comparison/comparison.md").read_text()
+    assert (
+        r"b\_\$x\$ \textless{}i\textgreater{} \textbackslash{}input\{c\}"
+        in Path("runs/comparison/comparison.tex").read_text()
+    )
+
+
+def test_labels_do_not_overlap_and_every_curve_is_named():
+    reports = [replace(report(0, 20 + i / 50, count=12), name=name) for i, name in enumerate(("_one", "two"))]
+    figure = plots.draw(reports)["frontier"]
+    figure.draw_without_rendering()
+    boxes = [text.get_window_extent() for text in figure.axes[0].texts]
+    assert len(boxes) > 8 and not any(one.overlaps(other) for one, other in combinations(boxes, 2))
+    assert [text.get_text().strip() for text in figure.legends[0].get_texts()] == ["_one", "two"]
+
+
+def test_another_systems_translations_are_scored_and_tested_against_a_runs(runs, no_plots, capsys):
+    rows = records(next(runs["pairs"].glob("samples/*/*=*.jsonl")))
+    Path("perfect.jsonl").write_text("".join(json.dumps({"generated": row["reference"]}) + "\n" for row in rows))
+    elf("frontier", runs["pairs"], "perfect.jsonl")
+    assert (sheet()[-1]["run"], float(sheet()[-1]["chrf"])) == ("perfect", 100)
+    last = capsys.readouterr().out.partition("Paired bootstrap")[2].splitlines()[3]
+    assert [cell.strip() for cell in last.split("|")[1:4]] == ["perfect", "100.00 ± 0.00", "0.001"]
+    Path("short.jsonl").write_text('{"generated": "a dog"}\n')
+    assert "has 1 outputs" in refusal("frontier", runs["pairs"], "short.jsonl")
+    assert "without a judge" in refusal("frontier", runs["pairs"], "--entropy", 3)
+    assert "at least one run" in refusal("frontier", "perfect.jsonl")
+
+
+def test_another_systems_text_is_judged_as_the_runs_was(runs, no_plots):
+    samples = find_runs([runs["text"]])[0].samples_file()
+    elf("frontier", runs["text"], samples)
+    *own, (gen_ppl, marks) = ((float(row["gen_ppl"]), row["marks"]) for row in sheet())
+    assert (pytest.approx(gen_ppl), marks) in own
+
+
+@pytest.mark.parametrize("command", ["score", "frontier"])
+def test_help_needs_no_torch(command):
+    arguments = [sys.executable, "-X", "importtime", "-m", "elf_lightning", command, "--help"]
+    done = subprocess.run(arguments, capture_output=True, text=True, check=True, cwd=Path(plots.__file__).parents[2])
+    assert "usage: elf" in done.stdout and "torch" not in done.stderr
