@@ -11,7 +11,7 @@ import pytest
 from elf_lightning.evaluation import plots
 from elf_lightning.evaluation.report import Point, Protocol, Report
 from elf_lightning.evaluation.runs import find_runs, over_training_seeds
-from tests.running import elf, records, refusal
+from tests.running import elf, events, records, refusal
 
 TEXT = Protocol("text", 32, 0, "judge", "gen_ppl", 100)
 
@@ -90,3 +90,11 @@ def test_help_needs_no_torch(command):
     arguments = [sys.executable, "-X", "importtime", "-m", "elf_lightning", command, "--help"]
     done = subprocess.run(arguments, capture_output=True, text=True, check=True, cwd=Path(plots.__file__).parents[2])
     assert "usage: elf" in done.stdout and "torch" not in done.stderr
+
+
+def test_tensorboard_opens_on_the_overview_and_has_the_runs_settings(runs):
+    logged = events(runs["pairs"])
+    first = sorted(logged.Tags()["images"] + logged.Tags()["scalars"])[:5]
+    assert [tag[11:] for tag in first] == ["frontier", "samples", "training loss", "validation loss", "bleu"]
+    assert logged.Scalars(first[2])[-1].value == logged.Scalars("train/loss")[-1].value
+    assert b"family" in logged.PluginTagToContent("hparams")["_hparams_/session_start_info"]

@@ -11,6 +11,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 
 from elf_lightning import __version__
 from elf_lightning.atomic import write_text
+from elf_lightning.callbacks.dashboard import show_overview
 from elf_lightning.callbacks.monitor import log
 from elf_lightning.evaluation import plots, tables
 from elf_lightning.evaluation.evaluator import Record
@@ -43,13 +44,17 @@ def publish(
 
     section = "samples" if split == "validation" else "test"
     log(trainer, own.figures | {"collapsed": float(own.collapsed)}, section, report.step)
-    log(trainer, report.cost, "cost", report.step)
-    headline = {report.protocol.quality, "gen_ppl", report.entropy}
+    log(trainer, {name: value for name, value in report.cost.items() if value}, "cost", report.step)
+    headline = {report.quality, "gen_ppl", report.entropy}
     for point in report.points[1:]:
         scalars = {f"{name}/{report.label(point)}": value for name, value in point.figures.items() if name in headline}
         log(trainer, scalars, f"{section}_sweep", report.step)
     texts = {f"{section}/table": tables.points_table(report).markdown()}
     texts |= {f"{section}/{label}": _samples_table(records) for label, records in shown.items()}
+    samples = [" → ".join(r[key] for key in ("source", "generated") if key in r) for r in next(iter(shown.values()))]
+    for logger in trainer.loggers:
+        if isinstance(logger, TensorBoardLogger) and split == "validation":
+            show_overview(logger, report, samples)
     show(trainer.loggers, {f"{section}/{name}": figure for name, figure in figures.items()}, texts, report.step)
 
 

@@ -9,6 +9,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from elf_lightning.callbacks.checkpoints import AtomicIO
+from elf_lightning.callbacks.dashboard import Dashboard
 from elf_lightning.errors import ElfError, first_line, require, require_at_least
 from elf_lightning.training.sharding import strategy_named
 
@@ -39,7 +40,7 @@ DEFAULTS = {name: value for name, (value, _) in _TAKEN_OVER.items()} | {
 def tensorboard(folder: Path, first_step: int = 0) -> TensorBoardLogger:
     # On a resume, hide what a killed run logged past its last save.
     purge: dict[str, Any] = {"purge_step": first_step + 1} if first_step else {}
-    return TensorBoardLogger(folder, name="", version="", default_hp_metric=False, **purge)
+    return Dashboard(folder, name="", version="", default_hp_metric=False, **purge)
 
 
 def make_trainer(given: dict[str, Any], callbacks: list[Callback], training: bool, first_step: int = 0) -> Trainer:
