@@ -66,6 +66,7 @@ def test_every_tokenizer_has_three_special_ids_that_no_text_spells(kind):
     assert len(set(tokenizer.special)) == 3 and max(tokenizer.special) < len(tokenizer)
     assert lossless.special == tokenizer.special and lossless.extends(tokenizer) and lossless.lossless() is lossless
     assert not {token for ids in tokenizer.encode(AWKWARD) for token in ids} & set(tokenizer.special[:2])
+    assert len(lossless.pieces) == len(lossless)
     assert pickle.loads(pickle.dumps(lossless)).encode(["Öl"]) == lossless.encode(["Öl"])
 
 

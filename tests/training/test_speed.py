@@ -43,7 +43,8 @@ def test_blocks_compile_once_without_a_break_and_train_the_same(jobs):
     job = [*jobs["text"], "--data.batch_size", 7, "--model.network.depth", 2, "--trainer.max_steps", 20, *NO_SAMPLES]
     torch._dynamo.reset(), counters.clear()
     compiled = fit("compiled", *job, "--model.compile", "true")
-    assert counters["stats"]["unique_graphs"] == 2 and not counters["graph_break"]  # one with gradient, one without
+    # The blocks with gradient, the blocks without, and the encoder's blocks.
+    assert counters["stats"]["unique_graphs"] == 3 and not counters["graph_break"]
     assert_same_run(compiled, fit("plain", *job), 1e-3)
 
 

@@ -117,7 +117,7 @@ class Stage:
     def _build(self, weights: Weights | None, training: bool) -> None:
         if weights:
             self.require_fitting(weights)
-        self.model.embedder.check(self.data.tokenizer)
+        self.model.embedder.check(self.data.tokenizer, self.data.layout.length)
         if training:
             if self.data.source("train") and not self.data.is_prepared("train"):
                 self.generation.load_judge()  # before hours of tokenising a hub set, but after a quick local file

@@ -87,6 +87,8 @@ class Stack(nn.ModuleList):
     """Blocks in a row. With `bf16` they run under autocast, while all else stays in fp32."""
 
     bf16 = False
+    #: Whether the blocks are compiled. The frozen encoder follows it.
+    compiled = False
 
     def autocast(self, device: torch.device) -> torch.autocast:
         # No cache: a cast made in a pass without gradient would cut the weights out of the next pass's graph.

@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from elf_lightning.core.network import TokenNetwork
 from elf_lightning.layers.blocks import Block, Stack
+from elf_lightning.layers.unembedding import Unembedding
 
 
 def blocks_of(network: TokenNetwork) -> list[Block]:
@@ -18,12 +19,15 @@ def blocks_of(network: TokenNetwork) -> list[Block]:
 
 def use_bf16(network: TokenNetwork, enabled: bool) -> None:
     for module in network.modules():
-        if isinstance(module, Stack):
+        if isinstance(module, Stack | Unembedding):
             module.bf16 = enabled
 
 
 def accelerate(network: TokenNetwork, bf16: bool, compile_blocks: bool, checkpoint_activations: bool = False) -> None:
     use_bf16(network, bf16)
+    for module in network.modules():
+        if isinstance(module, Stack | Unembedding):
+            module.compiled = compile_blocks
     if network.device.type == "cuda" and bf16:
         torch.set_float32_matmul_precision("high")  # TF32 for all that is outside the blocks, as the authors have it
     if compile_blocks:  # under DDP it would cut each block's graph up, though reductions overlap between blocks anyway

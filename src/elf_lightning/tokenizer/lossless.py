@@ -81,7 +81,7 @@ def made_lossless(parts: Parts) -> Parts:
         scores = [score for _, score in model["vocab"]] + [0.0] * (len(texts) - len(model["vocab"]))
     else:  # the fewest pieces win, and among those the earliest
         scores = [-10 - token / len(texts) for token in range(len(texts))]
-    plain = [text for token, text in enumerate(texts) if token not in special_ids]
+    plain = [text for text, token in sorted(first_id.items(), key=lambda item: item[1]) if token not in special_ids]
     new = dict.fromkeys([*_BYTE_PIECES, " ", *_other_spellings(parts, plain)], min(scores))
     vocabulary = [*map(list, zip(texts, scores, strict=True)), *([t, s] for t, s in new.items() if t not in first_id)]
     return parts | {

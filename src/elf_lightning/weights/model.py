@@ -127,7 +127,7 @@ class Weights:
             {name: tensors[name].to(like.dtype, copy=True) for name, like in wanted.items()}, assign=True
         )
         if statistics := self.description.embedding_statistics:
-            embedder.statistics = (statistics[0], statistics[1])
+            embedder.statistics = tuple(statistics)
         require(embedder.statistics, f"{self.name} does not state its embedder's mean and std. Set both in the config.")
         return network
 

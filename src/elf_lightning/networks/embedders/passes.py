@@ -1,0 +1,83 @@
+"""Running an encoder so that a source sees only itself, and nothing sees a dropped source."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from elf_lightning.core.batch import Batch, rows_where, to_device
+from elf_lightning.networks.embedders.loading import Pretrained
+
+_HIDDEN = torch.finfo(torch.bfloat16).min
+
+
+def visible_positions(batch: Batch, is_dropped: Tensor, device: torch.device) -> Tensor:
+    """(B, 1, L, L): whether a query sees a key. Without any source all queries agree, and it is (B, 1, 1, L)."""
+    others_see = to_device(batch.is_valid & ~is_dropped, device)[:, None, None, :]
+    if not batch.is_source.any():
+        return others_see
+    is_source = to_device(batch.is_source, device)
+    return torch.where(is_source[:, None, :, None], is_source[:, None, None, :], others_see)
+
+
+def encode_with_t5(model: Any, batch: Batch, is_dropped: Tensor, compiled: bool) -> Tensor:
+    """One pass under the paper's mask. Its blocks get the mask and the position bias as one tensor, made once."""
+    device, length = model.device, batch.tokens.shape[1]
+    tokens, visible = to_device(batch.tokens, device), visible_positions(batch, is_dropped, device)
+    if model.config.model_type == "umt5":  # each of its blocks has a bias of its own
+        return model(input_ids=tokens, attention_mask=torch.where(visible, 0.0, _HIDDEN)).last_hidden_state
+    bias = model.block[0].layer[0].SelfAttention.compute_bias(length, length).contiguous()
+    if torch.is_autocast_enabled("cuda" if device.type == "cuda" else "cpu"):
+        bias = bias.bfloat16()
+    h, bias = model.embed_tokens(tokens), torch.where(visible, bias, _HIDDEN)
+    run = _compiled_block() if compiled and len(h) > 1 else _block  # one row would get a graph of its own
+    for block in model.block:
+        for rows in h, bias:
+            torch._dynamo.maybe_mark_dynamic(rows, 0)
+        h = run(block, h, bias)
+    return model.final_layer_norm(h)
+
+
+def _block(block: Any, h: Tensor, bias: Tensor) -> Tensor:
+    attention, feed_forward = block.layer
+    return feed_forward(attention(h, position_bias=bias)[0])
+
+
+@cache
+def _compiled_block() -> Callable[..., Tensor]:
+    return torch.compile(_block, fullgraph=True)
+
+
+def encode_in_two_passes(pretrained: Pretrained, batch: Batch, is_dropped: Tensor) -> Tensor:
+    """One pass over the whole row, and one over the source alone.
+
+    Each takes a plain padding mask, which every model understands and adds its own rules to, such as causality.
+    """
+    device, others = pretrained.model.device, batch.is_valid & ~batch.is_source
+    x = torch.zeros(*batch.tokens.shape, pretrained.config.hidden_size, device=device)
+    if others.any():
+        x = _encode(pretrained, batch.tokens, batch.is_valid & ~is_dropped, is_dropped)
+    kept = batch.is_source & ~is_dropped
+    if len(rows := rows_where(kept.any(1))):
+        end = int(rows_where(kept.any(0))[-1]) + 1
+        is_source, on_device = kept[rows, :end], to_device(rows, device)
+        alone = _encode(pretrained, batch.tokens[rows, :end], is_source, ~is_source)
+        x[on_device, :end] = torch.where(to_device(is_source, device)[..., None], alone, x[on_device, :end])
+    return x
+
+
+def _encode(pretrained: Pretrained, tokens: Tensor, is_seen: Tensor, is_secret: Tensor) -> Tensor:
+    """The row follows a start token, as in the model's own training: attention parks on the first position."""
+    model, tokenizer, known = pretrained.model, pretrained.tokenizer, pretrained.positions
+    start = tokenizer.special.eos if tokenizer.start_id is None else tokenizer.start_id
+    # Secret tokens are erased as well as masked, since a convolution or a recurrence knows no mask.
+    tokens = F.pad(tokens.masked_fill(is_secret, tokenizer.special.pad), (1, 0), value=start)
+    inputs = {"attention_mask": F.pad(is_seen, (1, 0), value=True).long()}
+    if known is not None and tokens.shape[1] > len(known):  # the start took a position, so the last two share one
+        inputs["position_ids"] = torch.tensor([*known, known[-1]]).expand_as(tokens).contiguous()
+    inputs = {name: to_device(value, model.device) for name, value in inputs.items()}
+    embedded = model.get_input_embeddings()(to_device(tokens, model.device))
+    return model(inputs_embeds=embedded, **inputs).last_hidden_state[:, 1:].float()
