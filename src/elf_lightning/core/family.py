@@ -56,6 +56,9 @@ class Family(Configurable, ABC, Generic[NetworkT, SamplerT]):
     def prepare(self, network: NetworkT, rows: "Rows | None", tokenizer: Tokenizer) -> None:
         """Check the tokenizer, and measure or cache what training needs. `rows` is None where nothing is trained."""
 
+    def start_training(self, total_steps: int) -> None:
+        """Learn the length of the run, for a loss that changes in its course."""
+
     @abstractmethod
     def losses(self, network: NetworkT, batch: Batch, seed: int, step: int | None) -> Losses:
         """The losses of a batch, which is on the host. `step` counts the finished steps, and is None on held-out rows.
@@ -80,6 +83,10 @@ class Family(Configurable, ABC, Generic[NetworkT, SamplerT]):
         require(extras.strength is None, f"{self.name} models cannot rewrite a text.")
         require(not extras.trajectory, f"{self.name} models show no trajectory.")
         return [self.sample(network, given, sampler, rngs)]
+
+    def passes(self, sampler: SamplerT, written: int, room: int) -> float:
+        """As `BaseSampler.passes`. A family whose count depends on the model too works it out here."""
+        return sampler.passes(written, room)
 
     def negative_log_likelihood(self, network: NetworkT, batch: Batch, seed: int) -> tuple[Tensor, Tensor]:
         """In nats, summed over the batch, and the number of tokens that it is for."""

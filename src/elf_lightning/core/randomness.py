@@ -16,6 +16,7 @@ class Purpose(IntEnum):
     MASKING = 3
     SAMPLING = 4
     PROMPTS = 5
+    TIMES = 9
 
 
 def row_rng(purpose: Purpose, seed: int, index: int) -> np.random.Generator:

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from elf_lightning.errors import require, require_at_least
-from elf_lightning.layers.linear import Linear
+from elf_lightning.layers.linear import Linear, linear
 
 
 def check_stack(depth: int, width: int, heads: int) -> None:
@@ -35,7 +35,7 @@ def rotate(x: Tensor, table: Tensor) -> Tensor:
 
 
 class Attention(nn.Module):
-    """Bidirectional attention with no mask, normed queries and keys, and RoPE."""
+    """Attention with normed queries and keys, and RoPE. By default every position sees all others."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
@@ -46,14 +46,29 @@ class Attention(nn.Module):
         self.out = Linear(width, width)
 
     def forward(self, h: Tensor, rotation: Tensor) -> Tensor:
+        return self.attend(*self.project(h, rotation))
+
+    def project(self, h: Tensor, rotation: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Queries, keys and values, each as (B, L, heads, head width)."""
         q, k, v = self.qkv(h).unflatten(-1, (3, self.heads, self.head_width)).unbind(2)
         q = rotate(self.q_norm(q.float()), rotation).to(v.dtype)
-        k = rotate(self.k_norm(k.float()), rotation).to(v.dtype)
+        return q, rotate(self.k_norm(k.float()), rotation).to(v.dtype), v
+
+    def keys_and_values(self, h: Tensor, rotation: Tensor) -> tuple[Tensor, Tensor]:
+        """As `project`, for positions that are only read."""
+        width = self.out.in_features
+        both = linear(h, self.qkv.weight[width:], self.qkv.bias[width:])
+        k, v = both.unflatten(-1, (2, self.heads, self.head_width)).unbind(2)
+        return rotate(self.k_norm(k.float()), rotation).to(v.dtype), v
+
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, causal: bool = False) -> Tensor:
+        """`mask` is (B, queries, keys), and true where a query may read a key."""
         if padding := -self.head_width % 8:  # fused kernels take multiples of 8, and ELF-M's heads are 66 wide
             q, k, v = (F.pad(y, (0, padding)) for y in (q, k, v))
         q, k, v = (y.transpose(1, 2) for y in (q, k, v))
-        mixed = F.scaled_dot_product_attention(q, k, v, scale=self.head_width**-0.5).transpose(1, 2)
-        return self.out(mixed[..., : self.head_width].flatten(2))
+        mask = None if mask is None else mask[:, None]
+        mixed = F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, scale=self.head_width**-0.5)
+        return self.out(mixed.transpose(1, 2)[..., : self.head_width].flatten(2))
 
 
 class SwiGLU(nn.Module):
@@ -79,7 +94,9 @@ class Block(nn.Module):
         self.mlp = SwiGLU(width)
 
     def forward(self, h: Tensor, rotation: Tensor, *condition: Tensor) -> Tensor:
-        h = h + self.attention(self.attention_norm(h), rotation)
+        return self.feed_forward(h + self.attention(self.attention_norm(h), rotation))
+
+    def feed_forward(self, h: Tensor) -> Tensor:
         return h + self.mlp(self.mlp_norm(h))
 
 
@@ -96,10 +113,13 @@ class Stack(nn.ModuleList):
             "cuda" if device.type == "cuda" else "cpu", torch.bfloat16, self.bf16, cache_enabled=False
         )
 
-    def forward(self, h: Tensor, prefix: int = 0, *condition: Tensor) -> Tensor:
+    def rotation(self, length: int, prefix: int, device: torch.device) -> Tensor:
         head_width = self.get_submodule("0.attention").head_width
         assert isinstance(head_width, int)
-        rotation = rotation_table(h.shape[1] - prefix, prefix, head_width, h.device)
+        return rotation_table(length, prefix, head_width, device)
+
+    def forward(self, h: Tensor, prefix: int = 0, *condition: Tensor) -> Tensor:
+        rotation = self.rotation(h.shape[1] - prefix, prefix, h.device)
         with self.autocast(h.device):
             for block in self:
                 h = block(h, rotation, *condition)

@@ -5,26 +5,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from elf_lightning.layers.blocks import Block, Stack
-from elf_lightning.layers.linear import Linear, zero_linear
+from elf_lightning.layers.linear import zero_linear
+from elf_lightning.layers.scalars import ScalarEmbedding, learned_tokens
 from elf_lightning.networks.sizes import Sizes
-
-
-class ScalarEmbedding(nn.Module):
-    """(B,) to (B, 1, H): sinusoids, then an MLP."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.first, self.second = Linear(256, width), Linear(width, width)
-        for layer in self.first, self.second:
-            nn.init.normal_(layer.weight, std=0.02)
-
-    def forward(self, values: Tensor) -> Tensor:
-        angles = values[:, None, None] * 10000 ** -(torch.arange(128, device=values.device) / 128)
-        return self.second(F.silu(self.first(torch.cat([angles.cos(), angles.sin()], -1))))
-
-
-def _learned_tokens(count: int, width: int) -> nn.Parameter:
-    return nn.Parameter(0.02 * torch.randn(1, count, width))  # 3-D, so that Adam trains them and not Muon
 
 
 class Conditioning(nn.Module):
@@ -47,9 +30,9 @@ class ControlTokens(Conditioning):
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__(sizes)
-        self.time_tokens = _learned_tokens(sizes.control_tokens, sizes.width)
-        self.guidance_tokens = _learned_tokens(sizes.control_tokens, sizes.width)
-        self.mode_tokens = _learned_tokens(sizes.control_tokens, sizes.width)
+        self.time_tokens = learned_tokens(sizes.control_tokens, sizes.width)
+        self.guidance_tokens = learned_tokens(sizes.control_tokens, sizes.width)
+        self.mode_tokens = learned_tokens(sizes.control_tokens, sizes.width)
 
     def forward(self, blocks: Stack, h: Tensor, t: Tensor, guidance: Tensor, decode: Tensor) -> Tensor:
         control = [
@@ -80,7 +63,7 @@ class AdaLNZero(Conditioning):
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__(sizes)
-        self.mode = _learned_tokens(1, sizes.width)
+        self.mode = learned_tokens(1, sizes.width)
         self.head_modulation = zero_linear(sizes.width, 2 * sizes.width)
 
     def forward(self, blocks: Stack, h: Tensor, t: Tensor, guidance: Tensor, decode: Tensor) -> Tensor:

@@ -1,0 +1,67 @@
+"""E2D2's two stacks: a deep encoder that reads clean tokens, and a shallow decoder that fills a block."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from elf_lightning.errors import require
+from elf_lightning.families.transformer import MaskedTransformer, Shape
+from elf_lightning.layers.blocks import Block, Stack, rms_norm
+from elf_lightning.tokenizer import SpecialIds
+
+
+@dataclass(frozen=True)
+class E2D2Shape(Shape):
+    """The network's shape. `depth` counts the blocks of both stacks.
+
+    Args:
+        decoder_depth: How many of the blocks are the decoder's.
+    """
+
+    decoder_depth: int = 2
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            1 <= self.decoder_depth < self.depth,
+            f"decoder_depth ({self.decoder_depth}) must be at least 1 and below depth ({self.depth}), "
+            "which counts the encoder's blocks too.",
+        )
+
+
+class EncoderBlock(Block):
+    def forward(self, h: Tensor, rotation: Tensor, *condition: Tensor) -> Tensor:
+        (mask,) = condition
+        q, k, v = self.attention.project(self.attention_norm(h), rotation)
+        return self.feed_forward(h + self.attention.attend(q, k, v, mask))
+
+
+class DecoderBlock(Block):
+    """One softmax covers the encoder's output and the decoder's own positions."""
+
+    def forward(self, h: Tensor, rotation: Tensor, *condition: Tensor) -> Tensor:
+        memory, mask = condition
+        q, k, v = self.attention.project(self.attention_norm(h), rotation)
+        keys, values = self.attention.keys_and_values(self.attention_norm(memory), rotation)
+        return self.feed_forward(h + self.attention.attend(q, torch.cat([keys, k], 1), torch.cat([values, v], 1), mask))
+
+
+class EncoderDecoder(MaskedTransformer):
+    """`blocks` and `norm` are the decoder's."""
+
+    def __init__(self, shape: E2D2Shape, token_ids: Tensor, special: SpecialIds) -> None:
+        super().__init__(Shape(shape.decoder_depth, shape.width, shape.heads), token_ids, special, DecoderBlock)
+        self.encoder = Stack(EncoderBlock(shape.width, shape.heads) for _ in range(shape.depth - shape.decoder_depth))
+        self.encoder_norm = rms_norm(shape.width)
+
+    def forward(self, x: Tensor, z: Tensor, encoder_mask: Tensor, decoder_mask: Tensor) -> Tensor:  # type: ignore[override]
+        """The features for all blocks at once, from the clean classes `x` and the masked `z`."""
+        memory = self.encoder_norm(self.encoder(self.embed(x), 0, encoder_mask))
+        return self.norm(self.blocks(self.embed(z), 0, memory, decoder_mask))
+
+
+def attention_masks(block: Tensor, is_source: Tensor) -> tuple[Tensor, Tensor]:
+    """From each position's block: the encoder's (B, L, L), and the decoder's (B, L, 2L) with the encoder's half first."""
+    of_query, of_key = block[:, :, None], block[:, None]
+    return (of_key <= of_query) | is_source[:, None], torch.cat([of_key < of_query, of_key == of_query], 2)

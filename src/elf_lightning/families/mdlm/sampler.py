@@ -1,0 +1,45 @@
+"""MDLM's sampler: all of the row at once, or in blocks from left to right."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from elf_lightning.core.batch import to_device
+from elf_lightning.errors import require_at_least
+from elf_lightning.families.transformer import MaskedTransformer
+from elf_lightning.families.unmasking import Unmasking, UnmaskingSampler
+
+
+@dataclass(frozen=True)
+class MDLMSampler(UnmaskingSampler):
+    """Masked diffusion.
+
+    Args:
+        block_size: Fill this many positions at a time, and stop after the block with an EOS. At 0 the row is one block.
+    """
+
+    block_size: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(0, block_size=self.block_size)
+
+    def passes(self, written: int, room: int) -> float:
+        return self.passes_in_blocks(written, room, self.block_size or max(room, 1))
+
+
+def write(network: MaskedTransformer, classes: Tensor, free: Tensor, sampler: MDLMSampler, uniform: Tensor) -> Tensor:
+    """Fill the `free` positions of `classes`. Later blocks stay in the network's input, as masks."""
+    device, eos, mask = classes.device, network.class_of(network.special.eos), network.classes
+    state = classes.masked_fill(to_device(free, device), mask)
+    unmasking = Unmasking(state, network.unembedding, lambda rows: network(state[rows]), sampler)
+    block = (free.cumsum(1) - 1) // (sampler.block_size or free.shape[1])
+    earlier = torch.zeros(len(state), mask + 1, dtype=torch.bool, device=device)
+    for number in range(int(block.max()) + 1):
+        current = free & (block == number) & ~earlier[:, eos].cpu()[:, None]
+        if not current.any():
+            break
+        unmasking.fill(current, uniform, earlier[:, :mask])
+        earlier.scatter_(1, state.masked_fill(~to_device(current, device), mask), True)
+    return torch.where(state == mask, eos, state)

@@ -1,0 +1,93 @@
+"""SDTT, self-distillation through time: a student learns in one step what its teacher predicts in two."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from elf_lightning.core.batch import Batch, to_device
+from elf_lightning.core.losses import Losses
+from elf_lightning.core.rounds import Round
+from elf_lightning.data.rows import Rows
+from elf_lightning.families.consistency import HalvingRounds, reverse_kl
+from elf_lightning.families.cost import WITH_BACKWARD, free_positions, head_flops, stack_flops
+from elf_lightning.families.drawing import TokenSampler, draw_classes, uniform_rows
+from elf_lightning.families.mdlm.objective import masked_classes, masks_at
+from elf_lightning.families.rows import at, even_uniforms, filled, training_rngs
+from elf_lightning.families.transformer import MaskedTransformer
+from elf_lightning.families.unmasking import END
+
+
+@dataclass(frozen=True)
+class SDTT(HalvingRounds[Any, MaskedTransformer]):
+    """MDLM's distillation.
+
+    Args:
+        rounds: The sampling steps of each round's student, falling.
+        time_rule: The time that the teacher steps from. `released` is the authors' code, which overstates it and so
+            reveals too few tokens. `corrected` is the time of the row itself.
+    """
+
+    paper_suffix = "+SDTT"
+
+    rounds: tuple[int, ...] = (512, 256, 128, 64, 32, 16, 8)
+    time_rule: Literal["released", "corrected"] = "released"
+
+    def plan(self, family: Any) -> list[Round]:
+        sampler = {"rule": "ancestral", "block_size": 0, "threshold": 1.0, "repetition_penalty": 1.0}
+        return self.rounds_with({"time_rule": self.time_rule}, sampler)
+
+    @staticmethod
+    def delta(round: Round) -> float:
+        """The teacher's step, which is half of the student's."""
+        return (1 - END) / (2 * round.steps)
+
+    def reveal_chance(self, t: Tensor, delta: float) -> Tensor:
+        """Of a masked position, in the teacher's step."""
+        start = (t + (1 - t) * (t - 2 * delta)).clamp(min=END) if self.time_rule == "released" else t
+        return (delta / start).clamp(max=1)
+
+    def losses(
+        self,
+        family: Any,
+        student: MaskedTransformer,
+        teacher: MaskedTransformer,
+        round: Round,
+        batch: Batch,
+        seed: int,
+        step: int,
+    ) -> Losses:
+        batch = filled(batch, student.special.eos)
+        t = END + (1 - END) * even_uniforms(batch.slot, seed)[0]
+        masking, revealing, drawing = uniform_rows(training_rngs(batch, seed), 3, batch.tokens.shape[1]).unbind(1)
+        masked = masks_at(t, batch, masking)
+        revealed = masked & (revealing < self.reveal_chance(t, self.delta(round))[:, None])
+        return {"distillation_loss": sdtt_loss(student, teacher, batch, masked, revealed, drawing)}
+
+    def flops_per_row(self, family: Any, student: MaskedTransformer, round: Round, rows: Rows) -> float:
+        blocks = stack_flops(student.blocks, student.width, rows.layout.length)
+        every_logit = head_flops(student, free_positions(rows))
+        t = END + (1 - END) * (torch.arange(1000) + 0.5) / 1000
+        revealed = (t * self.reveal_chance(t, self.delta(round))).mean().item()
+        return (WITH_BACKWARD + 2) * blocks + ((WITH_BACKWARD + 1) / 2 + revealed) * every_logit
+
+
+def sdtt_loss(
+    student: MaskedTransformer,
+    teacher: MaskedTransformer,
+    batch: Batch,
+    masked: Tensor,
+    revealed: Tensor,
+    uniform: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """A masked position's target is the teacher's prediction at the step that reveals it, or else after that step."""
+    z = masked_classes(student, batch, masked)
+    with torch.no_grad():
+        before, stepped = teacher(z), z.clone()
+        if revealed.any():
+            drawn = draw_classes(teacher.unembedding, at(before, revealed), TokenSampler(), uniform[revealed])
+            stepped[revealed.nonzero(as_tuple=True)] = drawn
+        target = at(torch.where(to_device(revealed, z.device)[..., None], before, teacher(stepped)), masked)
+    loss = reverse_kl(student.unembedding, at(student(z), masked), teacher.unembedding, target)
+    return loss, to_device(masked.sum() + 1e-12, z.device)  # with no mask at all, the mean is 0 and not 0/0
