@@ -5,7 +5,7 @@ from torch import nn
 
 from elf_lightning.core.batch import Batch
 from elf_lightning.data.rows import Rows
-from elf_lightning.families.transformer import Transformer
+from elf_lightning.families.transformer import TimedTransformer, Transformer
 
 #: A backward pass costs twice its forward pass.
 WITH_BACKWARD = 3
@@ -15,6 +15,11 @@ def stack_flops(blocks: nn.ModuleList, width: int, length: int) -> float:
     """One row's forward pass. Attention is counted in full, whatever a mask hides."""
     weights = sum(weight.numel() for weight in blocks.parameters() if weight.dim() == 2)
     return 2 * weights * length + 4 * len(blocks) * width * length**2
+
+
+def timed_flops(network: TimedTransformer, rows: Rows) -> float:
+    """As `stack_flops`, with the control tokens."""
+    return stack_flops(network.blocks, network.width, rows.layout.length + network.time_tokens.shape[1])
 
 
 def head_flops(network: Transformer, positions: float) -> float:

@@ -12,6 +12,8 @@ from elf_lightning.families.transformer import Transformer
 
 #: No time in training lies below this, and at time 1 this share of the tokens is still intact.
 EPSILON = 0.001
+#: The time at which sampling ends.
+END = 1e-5
 
 
 def filled(batch: Batch, eos: int) -> Batch:

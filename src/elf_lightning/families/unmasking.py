@@ -10,9 +10,7 @@ from torch import Tensor, nn
 from elf_lightning.core.batch import rows_where, to_device
 from elf_lightning.errors import require, require_at_least, require_positive
 from elf_lightning.families.drawing import TokenSampler, draw_classes, over_logits
-
-#: The time at which ancestral sampling ends. A position that is still masked then takes its most likely token.
-END = 1e-5
+from elf_lightning.families.rows import END
 
 
 @dataclass(frozen=True)
@@ -75,7 +73,8 @@ class Unmasking:
     def ancestral(self, masked: Tensor, uniform: Tensor, end: float = END) -> None:
         """A position is masked at time t with chance t, so its first uniform is the time at which it is revealed.
 
-        A row takes a pass only in the steps that reveal some of it, and only those positions get logits.
+        A row takes a pass only in the steps that reveal some of it, and only those positions get logits. What is
+        still masked at the `end` takes its most likely token.
         """
         steps = self.sampler.steps
         revealed_in = ((1 - uniform[..., 0]) / (1 - end) * steps).long().clamp(max=steps)

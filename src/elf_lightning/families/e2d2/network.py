@@ -62,6 +62,6 @@ class EncoderDecoder(MaskedTransformer):
 
 
 def attention_masks(block: Tensor, is_source: Tensor) -> tuple[Tensor, Tensor]:
-    """From each position's block: the encoder's (B, L, L), and the decoder's (B, L, 2L) with the encoder's half first."""
+    """From each position's block: the encoder's (B, L, L), and the decoder's (B, L, 2L), memory first."""
     of_query, of_key = block[:, :, None], block[:, None]
     return (of_key <= of_query) | is_source[:, None], torch.cat([of_key < of_query, of_key == of_query], 2)

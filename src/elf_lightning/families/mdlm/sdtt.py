@@ -14,9 +14,8 @@ from elf_lightning.families.consistency import HalvingRounds, reverse_kl
 from elf_lightning.families.cost import WITH_BACKWARD, free_positions, head_flops, stack_flops
 from elf_lightning.families.drawing import TokenSampler, draw_classes, uniform_rows
 from elf_lightning.families.mdlm.objective import masked_classes, masks_at
-from elf_lightning.families.rows import at, even_uniforms, filled, training_rngs
+from elf_lightning.families.rows import END, at, even_uniforms, filled, training_rngs
 from elf_lightning.families.transformer import MaskedTransformer
-from elf_lightning.families.unmasking import END
 
 
 @dataclass(frozen=True)

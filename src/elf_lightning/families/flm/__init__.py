@@ -1,0 +1,53 @@
+"""FLM: a flow from Gaussian noise to one-hot tokens (Lee et al., arXiv:2602.16813)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from torch import Tensor
+
+from elf_lightning.core.batch import Batch, to_device
+from elf_lightning.core.family import Family
+from elf_lightning.core.losses import Losses
+from elf_lightning.data.rows import Rows
+from elf_lightning.families.cost import WITH_BACKWARD, free_positions, head_flops, timed_flops
+from elf_lightning.families.drawing import finished_rows
+from elf_lightning.families.flm.fmlm import FMLM
+from elf_lightning.families.flm.network import FLMNetwork, draw_noise
+from elf_lightning.families.flm.objective import flm_loss
+from elf_lightning.families.flm.sampler import FLMSampler, write
+from elf_lightning.families.rows import even_uniforms, filled, training_rngs
+from elf_lightning.families.transformer import TimedShape
+from elf_lightning.tokenizer import SpecialIds
+
+
+class FLMFamily(Family[FLMNetwork, FLMSampler]):
+    """A bidirectional transformer that predicts tokens from their noisy one-hot vectors.
+
+    Args:
+        network: The network's shape.
+    """
+
+    Sampler = FLMSampler
+    Rounds = FMLM
+
+    def __init__(self, network: TimedShape = TimedShape()) -> None:  # noqa: B008 (frozen)
+        self.shape = network
+
+    def new_network(self, token_ids: Tensor, special: SpecialIds) -> FLMNetwork:
+        return FLMNetwork(self.shape, token_ids, special)
+
+    def losses(self, network: FLMNetwork, batch: Batch, seed: int, step: int | None) -> Losses:
+        batch = filled(batch, network.special.eos)
+        noise = draw_noise(training_rngs(batch, seed), batch.tokens.shape[1], network)
+        loss = flm_loss(network, batch, even_uniforms(batch.slot, seed)[0], noise)
+        return {"token_loss": (loss, to_device(batch.in_loss.sum().float(), network.device))}
+
+    def sample(
+        self, network: FLMNetwork, given: Batch, sampler: FLMSampler, rngs: Sequence[np.random.Generator]
+    ) -> Tensor:
+        classes = write(network, given, sampler, lambda: draw_noise(rngs, given.tokens.shape[1], network))
+        return finished_rows(network, given, classes)
+
+    def flops_per_row(self, network: FLMNetwork, rows: Rows) -> float:
+        noise = 2 * head_flops(network, rows.layout.length)  # its product with the table, and that one's gradient
+        return WITH_BACKWARD * (timed_flops(network, rows) + head_flops(network, free_positions(rows))) + noise

@@ -1,0 +1,65 @@
+"""From noise to tokens, by Euler steps or by a flow map's jumps."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from elf_lightning.core.batch import Batch
+from elf_lightning.core.sampling import BaseSampler
+from elf_lightning.errors import require, require_at_least, require_within
+from elf_lightning.families.drawing import over_logits
+from elf_lightning.families.flm.clock import tau_of, time_of
+from elf_lightning.families.flm.network import FLMNetwork, Noise, noise_state, predict, predicted_state
+
+
+@dataclass(frozen=True)
+class FLMSampler(BaseSampler):
+    """A flow over one-hot tokens.
+
+    Args:
+        steps: Sampling steps, each one pass.
+        rule: `euler` follows FLM's flow. `jump` takes the jumps of FMLM, its distilled form.
+        gamma: With `jump`, the share of the noise that each step renews.
+    """
+
+    steps: int = 1024
+    rule: Literal["euler", "jump"] = "euler"
+    gamma: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(1, steps=self.steps)
+        require_within(0, 1, gamma=self.gamma)
+        require(self.rule in ("euler", "jump"), f"rule must be euler or jump, not {self.rule}.")
+        require(self.rule == "jump" or self.gamma == 0, "gamma has no effect with the euler rule. Use the rule jump.")
+
+    def passes(self, written: int, room: int) -> float:
+        return self.steps
+
+
+def write(network: FLMNetwork, given: Batch, sampler: FLMSampler, new_noise: Callable[[], Noise]) -> Tensor:
+    """(B, L) classes: the most likely ones of the last step."""
+    rows, length, gamma = torch.arange(len(given)), given.tokens.shape[1], sampler.gamma
+    taus = torch.linspace(0, 1, sampler.steps + 1, dtype=torch.float64)
+    times = time_of(taus, network.classes)
+    landings = 1 - (1 - times[1:]) * (1 - gamma**2) ** 0.5  # a jump overshoots, and fresh noise brings it back
+    ends = tau_of(landings, network.classes)
+    state = noise_state(network, new_noise(), rows, length)
+    for step in range(sampler.steps):
+        end = ends[step].expand(len(rows)) if sampler.rule == "jump" else None
+        features = predict(network, given, state, taus[step].expand(len(rows)), end)
+        if step == sampler.steps - 1:
+            break
+        p, t, following, landing = predicted_state(network, features), *times[step : step + 2], landings[step]
+        if sampler.rule == "euler":
+            state = state + float((following - t) / (1 - t + 1e-5)) * (p - state)
+        else:
+            state = float((1 - landing) / (1 - t)) * state + float((landing - t) / (1 - t) - landing + following) * p
+        if gamma:
+            state = state + float(gamma * (1 - following)) * noise_state(network, new_noise(), rows, length)
+    return over_logits(network.unembedding, features.flatten(0, 1), lambda logits, _: logits.argmax(-1)).view(
+        -1, length
+    )

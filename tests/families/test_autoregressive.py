@@ -1,0 +1,100 @@
+from dataclasses import replace
+from itertools import product
+
+import pytest
+import torch
+
+from elf_lightning.core.losses import mean_loss
+from elf_lightning.errors import ElfError
+from elf_lightning.families.autoregressive import ARFamily
+from elf_lightning.families.autoregressive.decoding import ARSampler
+from elf_lightning.families.autoregressive.network import CausalTransformer
+from elf_lightning.families.drawing import draw, draw_classes, uniform_rows
+from elf_lightning.families.transformer import Shape
+from tests.families import standins as s
+
+FAMILY = ARFamily(Shape(2, 16, 2))
+
+
+class Causal(s.StandIn):
+    shifted = CausalTransformer.shifted
+
+
+@pytest.mark.parametrize("name", ["ar_loss_text", "ar_loss_pairs"])
+def test_the_loss_is_the_recorded_one(name):
+    values, network = s.case("mdlm", name), Causal("mdlm", causal=True)
+    batch = s.case_batch(values)
+    network.assert_matches(mean_loss(FAMILY.losses(network, batch, 0, 0)), values)
+    alone = s.each_position(
+        lambda one: FAMILY.negative_log_likelihood(network, replace(one, is_valid=one.in_loss), 0)[0], batch
+    )
+    s.close(alone, values["position_loss"])
+
+
+def test_draws_follow_the_recorded_probabilities():
+    values, network = s.case("mdlm", "ar_sample"), Causal("mdlm", causal=True)
+    features = network(network.shifted(values["sample"])).transpose(0, 1)
+    s.close(ARSampler().probabilities(network.unembedding(features)), values["probs"])
+    uniform = s.uniform_for(values["probs"], values["sample"].T).flatten()
+    drawn = draw_classes(network.unembedding, features.flatten(0, 1), ARSampler(), uniform)
+    assert torch.equal(drawn, values["sample"].T.flatten())
+
+
+def test_a_draw_reaches_the_rarest_token_and_never_an_impossible_one():
+    weights = torch.tensor([[0, 1, 1e-12, 0]], dtype=torch.float64).expand(3, -1)
+    assert draw(weights, torch.tensor([0, 1e-13, 1 - 2**-53], dtype=torch.float64)).tolist() == [2, 2, 1]
+
+
+def test_no_position_sees_its_own_token_or_a_later_one():
+    network, batch = s.random_network(FAMILY), s.random_rows()
+    before, after = (network(network.shifted(b.tokens))[0] for b in (batch, s.with_other_token(batch, 0, 5)))
+    assert (before != after).any(1).tolist() == [False] * 6 + [True] * 8
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("sampler", [ARSampler(), ARSampler(0), ARSampler(1.5, 0.8)])
+def test_the_cache_gives_the_tokens_of_whole_passes(sampler):
+    network, given = s.random_network(FAMILY), s.random_rows((3, 0, 6, 1, 5, 13, 2, 2))
+    expected, uniform = given.tokens.masked_fill(~given.is_source, 1), uniform_rows(s.rngs_of(given), 14)
+    for row, start in enumerate(given.is_source.sum(1).tolist()):
+        for position in range(start, 14):
+            features = network(network.shifted(expected[row : row + 1]))[:, position]
+            expected[row, position] = draw_classes(
+                network.unembedding, features, sampler, uniform[[row], position - start]
+            )
+            if expected[row, position] == 1:
+                break
+    assert torch.equal(FAMILY.sample(network, given, sampler, s.rngs_of(given)), expected)
+    assert (expected != 1)[~given.is_source].sum() > 20
+
+
+@torch.no_grad()
+def test_a_wide_beam_finds_the_most_likely_output():
+    network, given = s.random_network(FAMILY, 5), s.random_rows((2, 3, 1, 2, 1), 5, 5)
+    network.unembedding.weight *= 3
+    network.unembedding.bias[1] -= 3
+    found = FAMILY.sample(network, given, ARSampler(0, beams=200, length_penalty=0), s.rngs_of(given))
+    for row, start in enumerate(given.is_source.sum(1).tolist()):
+        outputs = torch.tensor([[*given.tokens[row, :start], *rest] for rest in product(range(5), repeat=5 - start)])
+        counts = ((outputs == 1).cumsum(1) - (outputs == 1).long() == 0) & ~given.is_source[row]
+        log_p = network.unembedding(network(network.shifted(outputs))).log_softmax(-1)
+        best = (log_p.gather(2, outputs[..., None])[..., 0] * counts).sum(1).argmax()
+        assert torch.equal(found[row][counts[best]], outputs[best][counts[best]])
+
+
+@torch.no_grad()
+def test_a_beam_search_does_not_depend_on_the_batch():
+    network, given, sampler = s.random_network(FAMILY), s.random_rows(), ARSampler(0, beams=3)
+    alone = torch.cat([FAMILY.sample(network, row, sampler, s.rngs_of(row)) for row in given.split(1)])
+    assert torch.equal(FAMILY.sample(network, given, sampler, s.rngs_of(given)), alone)
+
+
+def test_settings_that_cannot_work_are_refused():
+    with pytest.raises(ElfError, match="temperature to 0"):
+        ARSampler(beams=2)
+    with pytest.raises(ElfError, match="one outcome"):
+        ARSampler(0).check(has_source=False)
+    with pytest.raises(ElfError, match="candidates"):
+        ARSampler(0, candidates=2).check(has_source=True)
+    with pytest.raises(ElfError, match="nucleus"):
+        ARSampler(nucleus=0)
