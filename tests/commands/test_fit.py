@@ -38,7 +38,10 @@ def test_a_run_leaves_its_config_checkpoint_samples_and_frontier(runs):
     assert {"train/loss", "train/decode_loss", "validation/loss", "samples/gen_ppl", "samples/entropy"} | speed <= set(
         tags["scalars"]
     )
-    assert tags["images"] == ["samples/frontier"] and "samples/guidance=3/text_summary" in tags["tensors"]
+    assert (
+        set(tags["images"]) == {"samples/frontier", "Overview/1 frontier", "Overview/2 samples"}
+        and "samples/guidance=3/text_summary" in tags["tensors"]
+    )
     assert [event.step for event in events(run).Scalars("train/loss")] == list(range(1, 9))
     assert not any("encoder" in name for name in checkpoint(run)["state_dict"])
 

@@ -59,6 +59,21 @@ def save(figures: dict[str, Figure], folder: Path, formats: Sequence[str] = ("pn
             (folder / f"{name}.{suffix}").unlink(missing_ok=True)
 
 
+def thumbnail(report: Report, figure: Figure) -> Figure:
+    """Quality against entropy, with no more than a small figure has room for."""
+    axes, x, y = figure.subplots(), report.entropy, report.quality
+    labels = _curves(axes, [report], x, y)
+    if x in report.real and y in report.real:
+        axes.plot(report.real[x], report.real[y], "*", color="black", markersize=12)
+    overlap = f"; {100 * report.trained_share:.3g}% trained on" * bool(report.trained_share)
+    axes.set_xlabel(f"{title(x)} (★ real text, × collapsed{overlap})", size=9)
+    axes.set_ylabel(title(y), size=9, parse_math=False)
+    axes.tick_params(labelsize=8)
+    _scale(axes, x, y)
+    place_labels(axes, labels)
+    return figure
+
+
 def _frontier(reports: Sequence[Report]) -> Figure:
     figure = Figure(figsize=(8.5, 5), dpi=110, layout="constrained")
     axes, protocol = figure.subplots(), reports[0].protocol
@@ -99,13 +114,8 @@ def _curves(axes: Axes, reports: Sequence[Report], x: str, y: str) -> list[Label
     """Draw every curve, and return a label for each point. A run has one colour and one marker in all plots."""
     labels, collapsed = [], []
     for number, report in enumerate(reports):
-        curves = (
-            cost_curves(report)
-            if x in _COSTS
-            else swept_curves(report)
-            if x == "entropy"
-            else report.curves(report.along)
-        )
+        curves = cost_curves(report) if x in _COSTS else report.curves(report.along)
+        curves = swept_curves(report) if x == report.entropy else curves
         for (index, (settings, curve)), dashes in zip(enumerate(curves.items()), cycle(["-", "--", "-.", ":"])):
             look = number if len(reports) > 1 else index
             colour, marker = _COLOURS[look % len(_COLOURS)], _MARKERS[look % len(_MARKERS)]
