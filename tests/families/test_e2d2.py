@@ -30,7 +30,7 @@ def load(network):
     table = weights.pop("embedding") / SCALE
     ours = {our_name(name): weight for name, weight in weights.items()}
     ours |= {"unembedding.weight": table[:MASK], "mask": table[None, MASK:], "norm.weight": SCALE * ours["norm.weight"]}
-    network.load_state_dict(ours, strict=False)
+    network.load_state_dict(ours | {"start_mark": torch.zeros(1, 1, 12)}, strict=False)
     return network
 
 

@@ -79,6 +79,11 @@ def test_no_position_in_the_loss_sees_its_token():
     assert torch.equal(*seen)
 
 
+def test_a_row_of_masks_tells_its_positions_apart():
+    features = s.random_network(FAMILY)(torch.full((1, 14), 13))[0]
+    assert torch.pdist(features).min() > 1e-3
+
+
 def test_text_is_filled_with_eos_and_its_length_stays_hidden():
     network, batch = s.random_network(FAMILY), s.random_rows((0, 0, 0))
     padded = replace(batch, tokens=batch.tokens * batch.is_valid, in_loss=batch.is_valid)

@@ -81,13 +81,19 @@ class MaskedTransformer(Transformer):
     def __init__(self, shape: Shape, token_ids: Tensor, special: SpecialIds, block: type[Block] = Block) -> None:
         super().__init__(shape, token_ids, special, block)
         self.mask = learned_tokens(1, shape.width)
+        self.start_mark = learned_tokens(1, shape.width)
 
     def embed(self, classes: Tensor) -> Tensor:
         tokens = super().embed(classes.clamp(max=self.classes - 1))
         return torch.where(classes[..., None] == self.classes, self.mask * self.width**0.5, tokens)
 
+    def embed_noisy(self, z: Tensor, positions: Tensor | None = None) -> Tensor:
+        """Marks the row's first position. RoPE only knows distances, so masks alone would all predict the same."""
+        positions = torch.arange(z.shape[1], device=z.device) if positions is None else positions
+        return self.embed(z) + (positions == 0)[..., None] * (self.start_mark * self.width**0.5)
+
     def forward(self, z: Tensor) -> Tensor:
-        return self.norm(self.blocks(self.embed(z)))
+        return self.norm(self.blocks(self.embed_noisy(z)))
 
 
 class TimedTransformer(Transformer):

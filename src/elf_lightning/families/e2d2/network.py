@@ -58,7 +58,7 @@ class EncoderDecoder(MaskedTransformer):
     def forward(self, x: Tensor, z: Tensor, encoder_mask: Tensor, decoder_mask: Tensor) -> Tensor:  # type: ignore[override]
         """The features for all blocks at once, from the clean classes `x` and the masked `z`."""
         memory = self.encoder_norm(self.encoder(self.embed(x), 0, encoder_mask))
-        return self.norm(self.blocks(self.embed(z), 0, memory, decoder_mask))
+        return self.norm(self.blocks(self.embed_noisy(z), 0, memory, decoder_mask))
 
 
 def attention_masks(block: Tensor, is_source: Tensor) -> tuple[Tensor, Tensor]:

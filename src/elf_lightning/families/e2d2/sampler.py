@@ -30,7 +30,8 @@ class Reader:
         self.decoder.remember(memory, positions)
 
     def decode(self, block: Tensor, positions: Tensor, ends: Tensor) -> Tensor:
-        return self.network.norm(self.decoder.run(self.network.embed(block), *self._placed(positions, ends)))
+        positions, mask = self._placed(positions, ends)
+        return self.network.norm(self.decoder.run(self.network.embed_noisy(block, positions), positions, mask))
 
     def select(self, rows: Tensor) -> None:
         for cache in self.encoder, self.decoder:
