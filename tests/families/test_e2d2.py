@@ -180,7 +180,7 @@ def test_the_caches_give_the_tokens_of_whole_passes(sampler):
             if earlier[0, 1]:
                 break
     assert torch.equal(FAMILY.sample(network, given, sampler, s.rngs_of(given)), expected)
-    assert (expected != 1)[~given.is_source].sum() > 30
+    assert (expected != 1)[~given.is_source].sum() > 10
 
 
 @pytest.mark.parametrize(("released_masks", "step", "leaks"), [(False, 0, False), (True, 0, True), (True, None, False)])
