@@ -29,7 +29,7 @@ class Unembedding(Linear):
 
     def classes(self, tokens: Tensor) -> Tensor:
         """The class of each token. A token outside the vocabulary gets that of <unk>."""
-        found = torch.searchsorted(self.token_ids, tokens).clamp(max=len(self.token_ids) - 1)
+        found = torch.searchsorted(self.token_ids, tokens.contiguous()).clamp(max=len(self.token_ids) - 1)
         return torch.where(self.token_ids[found] == tokens, found, (self.token_ids < self.unknown_id).sum())
 
     def best_tokens(self, features: Tensor) -> Tensor:

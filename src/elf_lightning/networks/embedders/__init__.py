@@ -45,6 +45,13 @@ class Embedder:
     def fetch(self) -> None:
         """Download all that embedding needs."""
 
+    def tensors(self) -> dict[str, Tensor]:
+        """Weights that can be found nowhere else, so that checkpoints and exports must carry them."""
+        return {}
+
+    def load(self, tensors: dict[str, Tensor]) -> None:
+        """Take those weights, from a stored model or from the first stage that has trained them."""
+
     def check(self, tokenizer: Tokenizer, length: int) -> None:
         """Raise if the tokenizer's ids mean something else to this embedder, or if its rows cannot be that long."""
 

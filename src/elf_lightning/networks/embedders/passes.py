@@ -1,7 +1,7 @@
 """Running an encoder so that a source sees only itself, and nothing sees a dropped source."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from elf_lightning.core.batch import Batch, rows_where, to_device
+from elf_lightning.layers.blocks import Stack
 from elf_lightning.networks.embedders.loading import Pretrained
 
 _HIDDEN = torch.finfo(torch.bfloat16).min
@@ -23,22 +24,29 @@ def visible_positions(batch: Batch, is_dropped: Tensor, device: torch.device) ->
     return torch.where(is_source[:, None, :, None], is_source[:, None, None, :], others_see)
 
 
-def encode_with_t5(model: Any, batch: Batch, is_dropped: Tensor, compiled: bool) -> Tensor:
-    """One pass under the paper's mask. Its blocks get the mask and the position bias as one tensor, made once."""
+def encode_with_t5(model: Any, batch: Batch, is_dropped: Tensor, blocks: Stack) -> Tensor:
+    """One pass under the paper's mask. Its blocks get the mask and the position bias as one tensor, made once.
+
+    They take their precision and their compilation from the network's `blocks`.
+    """
     device, length = model.device, batch.tokens.shape[1]
     tokens, visible = to_device(batch.tokens, device), visible_positions(batch, is_dropped, device)
     if model.config.model_type == "umt5":  # each of its blocks has a bias of its own
         return model(input_ids=tokens, attention_mask=torch.where(visible, 0.0, _HIDDEN)).last_hidden_state
-    bias = model.block[0].layer[0].SelfAttention.compute_bias(length, length).contiguous()
-    if torch.is_autocast_enabled("cuda" if device.type == "cuda" else "cpu"):
-        bias = bias.bfloat16()
+    bias = _position_bias(model.block[0].layer[0].SelfAttention, length, device, blocks.bf16)
     h, bias = model.embed_tokens(tokens), torch.where(visible, bias, _HIDDEN)
-    run = _compiled_block() if compiled and len(h) > 1 else _block  # one row would get a graph of its own
+    run = _compiled_block() if blocks.compiled and len(h) > 1 else _block  # one row would get a graph of its own
     for block in model.block:
         for rows in h, bias:
             torch._dynamo.maybe_mark_dynamic(rows, 0)
         h = run(block, h, bias)
     return model.final_layer_norm(h)
+
+
+@lru_cache(maxsize=2)
+def _position_bias(attention: Any, length: int, device: torch.device, bf16: bool) -> Tensor:
+    bias = attention.compute_bias(length, length, device)
+    return bias.to(torch.bfloat16 if bf16 else torch.float32).contiguous()
 
 
 def _block(block: Any, h: Tensor, bias: Tensor) -> Tensor:

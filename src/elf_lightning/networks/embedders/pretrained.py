@@ -79,7 +79,7 @@ class T5Encoder(Embedder):
         is_dropped = batch.is_source & drop_source[:, None]
         with network.blocks.autocast(network.device):
             if self.pretrained.is_t5:
-                return encode_with_t5(self.pretrained.model, batch, is_dropped, network.blocks.compiled).float()
+                return encode_with_t5(self.pretrained.model, batch, is_dropped, network.blocks).float()
             return encode_in_two_passes(self.pretrained, batch, is_dropped)
 
 
