@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from elf_lightning.commands.parsing import Inputs
-from elf_lightning.data.hub import HubSet
+from elf_lightning.data.files import InMemory
+from elf_lightning.data.hub import HubSource
 from elf_lightning.evaluation.judge import Judge
 from elf_lightning.weights import loader
 from tests.running import ROOT, elf, records
@@ -68,7 +69,7 @@ def a_users_folder(files, runs, monkeypatch):
         Inputs, "name", property(lambda inputs: name(inputs).removesuffix("-smoke").replace("smoke", "run"))
     )
     monkeypatch.setattr(loader, "_download", lambda repository: runs["pairs" if "de-en" in repository else "text"])
-    monkeypatch.setattr(HubSet, "read", lambda _: (("row", row) for row in nested))
+    monkeypatch.setattr(HubSource, "open_shards", lambda s: [InMemory(nested, s.split, s.columns, s.format).examples])
     load = Judge.__init__
     monkeypatch.setattr(Judge, "__init__", lambda judge, _: load(judge, str(files / "judge")))
     monkeypatch.syspath_prepend(".")

@@ -1,6 +1,7 @@
 # The paper's ELF-B on WMT14 German to English.
 extends: [pairs, callbacks/ema_constant]
 data:
+  lossless: false
   paper_outputs: true
   train: wmt/wmt14:de-en@b199e406369ec1b7634206d3ded5ba45de2fe696
   validation: ${data.train}

@@ -16,6 +16,8 @@ MOST = {
 ROW_CHARACTERS = 8_000_000
 #: Characters in a file that is one JSON array, which has to be read whole. JSON Lines may have any size.
 JSON_ARRAY_CHARACTERS = 500_000_000
+#: Flawed rows, such as a pair with an empty side, are left out up to this count or this share, whichever is more.
+FLAWED_ROWS, FLAWED_SHARE = 2, 0.05
 #: Of the YAML files of one command: the levels of nesting, the files that are read, and the characters of all settings.
 YAML_DEPTH, YAML_FILES, YAML_CHARACTERS = 32, 500, 1_000_000
 #: Training tokens, from the first on, in which samples are looked for. Each set of samples reads them once.

@@ -262,7 +262,7 @@ def test_bad_input_stops_before_training(jobs, flags, message):
 def test_a_t5_tokenizer_with_other_pieces_does_not_fit_the_encoder(jobs, runs):
     Path("mine").mkdir()
     Path("mine/tokenizer.json").write_text(
-        Pipeline.from_pretrained(runs["text"]).tokenizer.definition.replace('"▁dog"', '"▁dgo"')
+        Pipeline.from_pretrained(runs["text"]).tokenizer.definition.replace('" dog"', '" dgo"')
     )
     assert "does not fit the encoder 'google-t5/t5-small'" in refusal("fit", *jobs["text"], "--data.tokenizer", "mine")
 

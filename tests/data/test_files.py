@@ -1,8 +1,11 @@
 """Files as people save them."""
 
+import bz2
 import csv
+import gzip
 import io
 import json
+import lzma
 from pathlib import Path
 
 import pyarrow
@@ -13,8 +16,8 @@ from pyarrow import parquet
 
 from elf_lightning import ElfError, limits
 from elf_lightning.data import lines
-from elf_lightning.data.modules import PairDataModule
-from elf_lightning.data.sources import open_source
+from elf_lightning.data.modules import PairDataModule, TextDataModule
+from elf_lightning.errors import require
 from tests.running import NO_SAMPLES, assert_same_run, fit
 
 PAIRS = [
@@ -54,29 +57,41 @@ FORMS = {
     "clean.jsonl": JSON_LINES,
     "windows.jsonl": "\ufeff" + JSON_LINES.replace("\n", "\r\n\r\n"),
     "key_case.jsonl": JSON_LINES.replace('"source"', '"Source"'),
+    "array.json": json.dumps([{"source": s, "target": t} for s, t in PAIRS], indent=1),
+    "lists.json": json.dumps(PAIRS),
+    "packed.csv.gz": gzip.compress(delimited().encode()),
+    "packed.jsonl.bz2": bz2.compress(JSON_LINES.encode()),
+    "packed.jsonl.xz": lzma.compress(JSON_LINES.encode()),
+    "packed.jsonl.zst": pyarrow.compress(JSON_LINES.encode(), "zstd", asbytes=True),
     "numbers.jsonl": JSON_LINES.replace('"2.50"', "2.50"),
 }
 
 
 def write(name, content):
-    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
     return name
 
 
 def read(name, columns=("source", "target"), targets=None, split="train"):
-    return [(" ".join(e.source.split()), e.target) for e in open_source(name, split, columns, targets).examples()]
+    """The pairs, or the first flaw as an error."""
+    settings = {split: name, f"{split}_targets": targets, "source_column": columns[0], "target_column": columns[1]}
+    examples = list(PairDataModule(**settings).source(split).examples())
+    for example in examples:
+        require(not example.flaw, example.flaw)
+    return [(" ".join(e.source.split()), e.target) for e in examples if e.target]
 
 
-def documents(name):
-    return [text.strip() for _, text in read(name, ["text"]) if text.strip()]
+def documents(name, split="train", **settings):
+    return [example.target for example in TextDataModule(**{split: name}, **settings).source(split).examples()]
 
 
 @pytest.mark.parametrize("name", FORMS)
 def test_every_form_gives_the_same_pairs_and_rows(name):
     assert read(write(name, FORMS[name])) == PAIRS
     clean = write("pairs.jsonl", JSON_LINES)
-    assert PairDataModule(name).rows("train").digest == PairDataModule(clean).rows("train").digest
+    digests = {PairDataModule(file).rows("train").digest for file in (name, clean)}
+    assert len(digests) == (2 if name == "quoted_newlines.csv" else 1)  # its line break is kept
 
 
 def test_a_spreadsheets_file_trains_the_same_weights():
@@ -108,7 +123,7 @@ CELL = st.text('ab,;"\t\n é', min_size=1, max_size=8).map(lambda text: f"x{text
 @given(st.lists(st.tuples(CELL, CELL), min_size=1, max_size=4), st.sampled_from(",;"))
 def test_whatever_the_csv_module_writes_comes_back(tmp_path_factory, rows, delimiter):
     name = write(str(tmp_path_factory.getbasetemp() / "property.csv"), delimited(rows, delimiter=delimiter))
-    assert [example[:2] for example in open_source(name, "train", ["source", "target"]).examples()] == rows
+    assert [example[:2] for example in PairDataModule(name).source("train").examples()] == rows
 
 
 @pytest.mark.parametrize(
@@ -131,6 +146,11 @@ def test_whatever_the_csv_module_writes_comes_back(tmp_path_factory, rows, delim
         ("a.jsonl", '{"source": "\\ud800", "target": "b"}', "surrogate"),
         ("a.jsonl", '{"translation": {"de": "a"}}', "The columns are: 'translation.de'"),
         ("a.jsonl", '[{"source": "a"}]', "a.jsonl, line 1: not a JSON object"),
+        ("a.json", '[{"source": "a", "target": "b"},\n{"sou', "a.json, line 2: not a whole JSON array"),
+        ("a.json", '["a"]', "a.json, item 1: expected source and target"),
+        ("a.csv.gz", gzip.compress(delimited().encode())[:-20], "a.csv.gz cannot be read as a .gz file"),
+        ("a.tsv", "Satz\tSentence\n", "has no header, .* --data.source_column 1 --data.target_column 2"),
+        ("a.csv", "source,target\na,b\n".encode("utf-16-le"), "a.csv, line 1: this is not UTF-8"),
         ("a.parquet", "text", "cannot be read as a .parquet file"),
     ],
 )
@@ -181,3 +201,77 @@ def test_one_endless_line_is_read_in_parts_that_end_between_words(monkeypatch):
 def test_a_folder_named_by_splits_keeps_its_validation_file_out_of_training():
     write("set/train.csv", delimited(PAIRS[:3])), write("set/valid.csv", delimited(PAIRS[3:]))
     assert (read("set"), read("set", split="validation")) == (PAIRS[:3], PAIRS[3:])
+
+
+@pytest.mark.parametrize("delimiter", "\t,;")
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv"])
+def test_columns_are_given_by_number_in_a_file_without_a_header(name, delimiter):
+    rows = [("Ja, gut", "Yes; fine"), ("1", "2"), *PAIRS]
+    assert read(write(name, delimited(rows[1:], rows[0], delimiter=delimiter)), [1, 2]) == rows
+
+
+def test_a_header_of_numbers_is_still_a_header():
+    assert read(write("pandas.csv", delimited(header=(0, 1))), ["0", "1"]) == PAIRS
+
+
+def test_only_a_line_feed_ends_a_line_of_parallel_files():
+    pairs = read(write("a.de", "eins\rund\nzwei\ndrei\n"), targets=write("a.en", "one\ntwo\nthree\rtoo\n"))
+    assert pairs == [("eins und", "one"), ("zwei", "two"), ("drei", "three\rtoo")]
+
+
+def test_a_stated_column_is_used_or_refused():
+    assert documents(write("table.txt", "id\tbody\n1\ta b\n"), text_column="body") == ["a b"]
+    with pytest.raises(ElfError, match="there is no column 'body'"):
+        documents(write("plain.txt", "a b\n"), text_column="body")
+
+
+def test_a_folder_gives_all_its_text_and_names_what_it_skips():
+    for name in "notes/a.md", "notes/b.rst", "elsewhere/c.txt", "notes/sub/README.md", "notes/README.md", "notes/x.pdf":
+        write(name, name)
+    write("notes/d.txt.gz", gzip.compress(b"packed")), write("notes/.git/e.txt", "hidden")
+    for link, target in {"linked": "../elsewhere", "loop": ".", "twice.md": "a.md", "lost.txt": "gone"}.items():
+        Path("notes", link).symlink_to(target)
+    assert documents("notes") == ["notes/a.md", "notes/b.rst", "packed", "elsewhere/c.txt", "notes/sub/README.md"]
+    skipped = "Skipped in notes: .git, README.md, loop, lost.txt, twice.md, x.pdf."
+    assert TextDataModule("notes").source("train").notes == [skipped]
+
+
+def test_a_glob_gives_what_it_matches():
+    for name in "code/a.py", "code/deep/b.py", "code/c.txt", "odd[1].txt":
+        write(name, name)
+    assert documents("code/**/*.py") == ["code/a.py", "code/deep/b.py"]
+    assert documents("code/**") == ["code/a.py", "code/c.txt", "code/deep/b.py"]
+    assert documents("odd[1].txt") == ["odd[1].txt"]
+    with pytest.raises(ElfError, match=r"No file matches code/\*\.md"):
+        documents("code/*.md")
+
+
+def test_a_sets_metadata_is_not_its_data():
+    write("set/dataset_infos.json", '{\n"default": {}\n}'), write("set/README.md", "About")
+    parquet.write_table(pyarrow.Table.from_pylist([{"source": s, "target": t} for s, t in PAIRS]), "set/a.parquet")
+    assert read("set") == PAIRS
+
+
+@pytest.mark.parametrize("pattern", ["set/my.{}.txt", "set/wiki_{}_01.txt", "set/{}/part.txt", "set/{}.txt"])
+def test_each_split_gets_the_files_that_are_named_after_it(pattern):
+    for word in "train", "dev", "test":
+        write(pattern.format(word), word)
+    assert [documents("set", split) for split in ("train", "validation", "test")] == [["train"], ["dev"], ["test"]]
+
+
+def test_a_folders_own_validation_and_test_files_are_used():
+    for name, rows in {"train": PAIRS[:3], "valid": PAIRS[3:4], "test": PAIRS[4:]}.items():
+        write(f"set/{name}.csv", delimited(rows))
+    data = PairDataModule("set")
+    assert len(data.rows("train")) == 3
+    assert [data.rows(split).texts() for split in ("validation", "test")] == [[list(pair)] for pair in PAIRS[3:]]
+    write("set/all.csv", delimited())
+    with pytest.raises(ElfError, match=r"set/all\.csv belongs to none"):
+        read("set")
+
+
+def test_a_word_in_a_few_names_makes_no_splits():
+    names = ["a", "b", "blood_test", "c", "train_journey"]
+    for name in names:
+        write(f"notes/{name}.md", name)
+    assert documents("notes") == names and TextDataModule("notes").source("test") is None

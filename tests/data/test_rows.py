@@ -2,23 +2,18 @@ import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from types import SimpleNamespace
 
 import datasets
-import huggingface_hub
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from elf_lightning import ElfError
 from elf_lightning.core.ranks import rank_slice
 from elf_lightning.data import cache, encoding, grammar
 from elf_lightning.data.layout import Layout
-from elf_lightning.data.modules import GrammarDataModule, PairDataModule, RowDataModule, TextDataModule
+from elf_lightning.data.modules import GrammarDataModule, PairDataModule, TextDataModule
 from elf_lightning.data.order import rows_at
-from elf_lightning.experiments import compose
-from elf_lightning.settings import instantiate
 from elf_lightning.tokenizer import EOS, T5_SMALL, Tokenizer
 from tests.running import elf
 
@@ -31,7 +26,7 @@ def jsonl(name, rows):
 
 
 def text_data(documents, **settings):
-    return TextDataModule(jsonl("a.jsonl", [{"text": text} for text in documents]), **settings)
+    return TextDataModule(jsonl("a.jsonl", [{"text": text} for text in documents]), lossless=False, **settings)
 
 
 def texts(rows):
@@ -54,7 +49,7 @@ def test_a_pair_row_is_cut_and_its_fill_is_in_the_loss():
 
 
 def test_whole_paragraphs_are_packed_and_only_a_long_one_is_split():
-    rows = text_data(["one two\nthree", "four five", "dog " * 9], length=5, hold_out=0).rows("train")
+    rows = text_data(["one two\n\nthree", "four five", "dog " * 9], length=5, hold_out=0).rows("train")
     assert texts(rows) == ["one two three", "four five", "dog dog dog dog", "dog dog dog dog", "dog"]
     assert all(rows[i][1].tolist().index(EOS) == len(rows[i][1]) - 1 for i in range(len(rows)))
 
@@ -89,15 +84,15 @@ def test_a_change_never_meets_a_stale_cache():
 
 
 def test_ranks_that_start_together_prepare_once(monkeypatch):
-    calls, write_rows = [], cache.write_rows
-    monkeypatch.setattr(cache, "write_rows", lambda *arguments: calls.append(1) or write_rows(*arguments))
+    calls, writer = [], cache.Writer
+    monkeypatch.setattr(cache, "Writer", lambda *arguments: calls.append(1) or writer(*arguments))
     modules = [text_data(["written once"] * 500) for _ in range(4)]
     with ThreadPoolExecutor(4) as pool:
         assert len(set(pool.map(lambda data: data.rows("train").digest, modules))) == 1
     assert calls == [1]
 
 
-def test_workers_write_the_same_rows_as_one_process(monkeypatch):
+def test_workers_write_the_same_rows_as_one_thread(monkeypatch):
     monkeypatch.setattr(encoding, "_CHUNK_CHARACTERS", 200)
     documents = [f"story number {i}\nand its end" for i in range(300)]
     assert len({text_data(documents, workers=n, cache_dir=f"cache{n}").rows("train").digest for n in (1, 2)}) == 1
@@ -105,15 +100,16 @@ def test_workers_write_the_same_rows_as_one_process(monkeypatch):
 
 def test_prepare_reports_rows_tokens_cuts_and_unknowns(caplog):
     jsonl("a.jsonl", [{"source": "dog dog dog", "target": "cat"}, {"source": "dog", "target": "{ cat cat cat cat"}])
+    settings = ["--data.length", 6, "--data.hold_out", 0, "--data.lossless", "false"]
     with caplog.at_level("INFO", "lightning.pytorch.utilities.rank_zero"):
-        elf("prepare", "--config", "pairs", "--data.train", "a.jsonl", "--data.length", 6, "--data.hold_out", 0)
+        elf("prepare", "--config", "pairs", "--data.train", "a.jsonl", *settings)
     assert "train: 2 rows, 11 tokens, 50.0% of sources cut, 50.0% of targets cut, 9.09% <unk>" in caplog.text
 
 
 def test_held_out_pairs_keep_their_raw_text():
-    data = PairDataModule(jsonl("a.jsonl", [{"source": f"s {i}", "target": f"Ä{i}"} for i in range(40)]))
+    data = PairDataModule(jsonl("a.jsonl", [{"source": f"s {i}", "target": "Ä"} for i in range(10, 50)]))
     assert len(data.rows("train")) == 38 and len(data.rows("test")) == 2
-    assert data.rows("test").texts() == [["s 38", "Ä38"], ["s 39", "Ä39"]]
+    assert data.rows("test").texts() == [["s 48", "Ä"], ["s 49", "Ä"]]
 
 
 def test_an_epoch_visits_rows_once_and_the_next_in_another_order():
@@ -143,7 +139,7 @@ def test_the_parser_takes_the_grammars_stories_and_no_others():
 
 def test_wmt14_rows_hold_the_authors_ids(shared):
     theirs = datasets.load_from_disk(shared / "wmt14_de-en_validation_t5")
-    columns = {"source_column": "translation.de", "target_column": "translation.en"}
+    columns = {"source_column": "translation.de", "target_column": "translation.en", "lossless": False}
     for name in "wmt14_de-en/validation.jsonl", "wmt14_de-en_validation_t5":
         uncut = PairDataModule(validation=str(shared / name), length=1024, **columns).rows("validation")
         assert [[ids.tolist() for ids in uncut[i]] for i in range(len(uncut))] == [
@@ -151,59 +147,3 @@ def test_wmt14_rows_hold_the_authors_ids(shared):
         ]
         rows = PairDataModule(validation=str(shared / name), **columns).rows("validation")
         assert len(rows) == 3000 and round(rows.summary["sources_cut"] * 3000) == 254
-
-
-@pytest.fixture
-def hub(monkeypatch):
-    """Serves ./hub/OWNER/NAME as that data set of the hub, and notes the revisions that are asked for."""
-    asked, load_dataset = [], datasets.load_dataset
-
-    def load(name, config, revision, **options):
-        asked.append(revision)
-        return load_dataset(f"hub/{name}", config, **options)
-
-    monkeypatch.setattr(datasets, "load_dataset", load)
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda name, **_: f"hub/{name}")
-    monkeypatch.setattr(huggingface_hub.HfApi, "dataset_info", lambda *_, **__: SimpleNamespace(sha="f" * 40))
-    monkeypatch.setattr(
-        huggingface_hub.HfApi, "list_repo_files", lambda _, name, **__: [p.name for p in Path("hub", name).iterdir()]
-    )
-    return asked
-
-
-@pytest.mark.parametrize(
-    ("experiment", "name", "config", "revision", "row"),
-    [
-        ("owt/elf_b", "Skylion007/openwebtext", "plain_text", "79d93d78", lambda text: {"text": text}),
-        ("wmt14/elf_b", "wmt/wmt14", "de-en", "b199e406", lambda text: {"translation": {"de": "ja", "en": text}}),
-        (
-            "xsum/elf_b",
-            "EdinburghNLP/xsum",
-            "default",
-            "7d4d486c",
-            lambda text: {"document": "a", "summary": text, "id": "1"},
-        ),
-    ],
-)
-def test_the_papers_sets_are_read_at_their_revisions_with_their_splits(hub, experiment, name, config, revision, row):
-    splits = ["train"] if experiment.startswith("owt") else ["train", "validation", "test"]
-    for split in splits:
-        datasets.Dataset.from_list([row(split)]).to_parquet(f"hub/{name}/{config}/{split}-00000-of-00001.parquet")
-    files = [{"split": split, "path": f"{config}/{split}-*"} for split in splits]
-    Path(f"hub/{name}/README.md").write_text(
-        f"---\nconfigs: {json.dumps([{'config_name': config, 'data_files': files}])}\n---\n"
-    )
-    data = instantiate(RowDataModule, compose([experiment]), "data")
-    assert [texts(data.rows(split)) for split in splits] == [[split] for split in splits]
-    assert [asked[:8] for asked in hub] == [revision] * len(splits)
-
-
-def test_the_authors_saved_sets_are_read_from_the_hub(hub):
-    datasets.Dataset.from_list([{"input_ids": [5, 6, 1]}, {"input_ids": [7, 1]}]).save_to_disk("hub/them/text-t5")
-    rows = TextDataModule("them/text-t5", hold_out=0).rows("train")
-    assert [rows[i][1].tolist() for i in range(len(rows))] == [[5, 6, 1], [7, 1]]
-
-
-def test_a_hub_set_that_cannot_be_read_is_named(hub):
-    with pytest.raises(ElfError, match="'nobody/nothing' is no local file"):
-        TextDataModule("nobody/nothing").rows("train")

@@ -1,32 +1,103 @@
-"""Tokenising a stream of examples on several processes, in order and in bounded memory."""
+"""Tokenising a stream of examples on several threads, in order and in bounded memory."""
 
 import os
-import signal
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
-from itertools import islice
-from multiprocessing import get_context
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from elf_lightning.data.formats import Format
+from elf_lightning.data.layout import Layout
+from elf_lightning.data.paragraphs import Part
 from elf_lightning.data.sources import Example
-from elf_lightning.tokenizer import EOS, Tokenizer
+from elf_lightning.errors import require
+from elf_lightning.tokenizer import SpecialIds, Tokenizer
 
 _CHUNK_CHARACTERS = 500_000
-_CHUNKS_WITHOUT_WORKERS = 16  # a small file is done before workers would have started
-#: All ids of a chunk, the length of each piece, and the number of pieces of each example.
-_Encoded = tuple[np.ndarray, list[int], list[int]]
+_T5_SPECIAL = SpecialIds(pad=0, eos=1, unk=2)
 
 
-def encode(
-    examples: Iterable[Example], tokenizer: Tokenizer, pairs: bool, workers: int
-) -> Iterator[tuple[Example, list[np.ndarray]]]:
-    """Yield each example with its pieces: a pair's source and target, each with its EOS, or a document's paragraphs."""
-    for chunk, (ids, lengths, counts) in _encoded_chunks(_chunks(examples), tokenizer, pairs, workers):
-        pieces = iter(np.split(ids, np.cumsum(lengths)))
-        for example, count in zip(chunk, counts, strict=True):
-            yield example, list(islice(pieces, count))
+class Encoded(NamedTuple):
+    """`parts` holds a document's parts, or a pair's source and target with their EOS. A blank example has none."""
+
+    example: Example
+    parts: list[Part]
+    #: The ids that go between this document and the next. None ends the row.
+    gap: list[int] | None = None
+
+
+@dataclass(frozen=True)
+class Encoder:
+    name: str
+    tokenizer: Tokenizer
+    layout: Layout
+    format: Format
+
+    def encode(self, examples: Iterable[Example], workers: int) -> Iterator[Encoded]:
+        """Threads will do, since the tokenizer runs outside Python's lock, and none can outlive the job."""
+        os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # else the library takes every core itself
+        self.tokenizer.encode([])  # builds the library's tokenizer once, and not on each thread
+        encode_chunk = self._pairs if self.layout.has_source else self._documents
+        pending: deque[Future[list[Encoded]]] = deque()
+        with ThreadPoolExecutor(workers) as pool:
+            for chunk in _chunks(examples):
+                pending.append(pool.submit(encode_chunk, chunk))
+                if len(pending) > workers:
+                    yield from pending.popleft().result()
+            while pending:
+                yield from pending.popleft().result()
+
+    def _pairs(self, chunk: list[Example]) -> list[Encoded]:
+        eos, is_t5 = self.tokenizer.special.eos, self.tokenizer.special == _T5_SPECIAL
+        # T5's ids mean nothing to another tokenizer, but the raw text beside them does.
+        chunk = [e._replace(ids=None) if e.ids and e.target and not is_t5 else e for e in chunk]
+        texts = [text for example in chunk if not example.ids for text in (example.source, example.target)]
+        ids, encoded = iter(self.tokenizer.encode(texts)), []
+        for example in chunk:
+            if example.ids:
+                sides = [self.format.ended(self._checked(side), eos) for side in example.ids]
+            else:
+                sides = [[*next(ids), eos], [*next(ids), eos]]
+            has_target = any(example.ids) if example.ids else example.target
+            encoded.append(Encoded(example, [Part(np.array(side, np.int64)) for side in sides if has_target]))
+        return encoded
+
+    def _documents(self, chunk: list[Example]) -> list[Encoded]:
+        room, special = self.layout.length - 1, self.tokenizer.special
+        parts = self.format.parts([example.target for example in chunk], self.tokenizer, room)
+        gaps = {gap: self._gap_ids(gap) for gap in set(map(_gap, chunk))}
+        encoded = []
+        for example, own in zip(chunk, parts, strict=True):
+            if example.ids:
+                ids = np.array(self._checked(example.ids[1]), np.int64)
+                ids = ids[(ids != special.pad) & (ids != special.eos)]
+                own = [Part(ids[start : start + room], None, start > 0) for start in range(0, len(ids), room)]
+            encoded.append(Encoded(example, own, None if example.ids else gaps[_gap(example)]))
+        return encoded
+
+    def _gap_ids(self, gap: str | None) -> list[int] | None:
+        if not self.tokenizer.is_lossless:
+            return []
+        return None if gap is None else self.tokenizer.encode([gap], inside=bool(gap.strip("\n")))[0]
+
+    def _checked(self, ids: list[int]) -> list[int]:
+        require(
+            self.tokenizer.special == _T5_SPECIAL
+            and min(ids, default=0) >= 0
+            and max(ids, default=0) < len(self.tokenizer),
+            f"{self.name} holds token ids that are not this tokenizer's. Only T5's are taken: give the text instead.",
+        )
+        return ids
+
+
+def _gap(example: Example) -> str | None:
+    """What the document's own last line breaks lack of its gap. None where the text goes on in the same line."""
+    if not example.gap.endswith("\n"):
+        return None
+    return example.gap[len(example.target) - len(example.target.rstrip("\n")) :]
 
 
 def _chunks(examples: Iterable[Example]) -> Iterator[list[Example]]:
@@ -38,44 +109,3 @@ def _chunks(examples: Iterable[Example]) -> Iterator[list[Example]]:
             yield chunk
             chunk, size = [], 0
     yield chunk
-
-
-def _encoded_chunks(
-    chunks: Iterator[list[Example]], tokenizer: Tokenizer, pairs: bool, workers: int
-) -> Iterator[tuple[list[Example], _Encoded]]:
-    for chunk in islice(chunks, _CHUNKS_WITHOUT_WORKERS if workers > 1 else None):
-        yield chunk, _encode_chunk(chunk, pairs, tokenizer)
-    pending: deque[tuple[list[Example], Future[_Encoded]]] = deque()
-    with ProcessPoolExecutor(workers, get_context("spawn"), _start_worker, (tokenizer,)) as pool:
-        for chunk in chunks:
-            pending.append((chunk, pool.submit(_encode_chunk, chunk, pairs)))
-            if len(pending) > 2 * workers:
-                done, future = pending.popleft()
-                yield done, future.result()
-        yield from ((done, future.result()) for done, future in pending)
-
-
-_worker_tokenizer: Tokenizer
-
-
-def _start_worker(tokenizer: Tokenizer) -> None:
-    global _worker_tokenizer
-    _worker_tokenizer = tokenizer
-    os.environ["TOKENIZERS_PARALLELISM"] = "false"
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to report
-
-
-def _encode_chunk(chunk: list[Example], pairs: bool, tokenizer: Tokenizer | None = None) -> _Encoded:
-    texts = [[] if e.ids else [e.source, e.target] if pairs else e.target.split("\n") for e in chunk]
-    encoded = iter((tokenizer or _worker_tokenizer).encode([text for parts in texts for text in parts]))
-    pieces: list[list[int]] = []
-    counts = []
-    for example, parts in zip(chunk, texts, strict=True):
-        if example.ids:
-            own = list(example.ids) if pairs else [[token for token in example.ids[1] if token > EOS]]
-        else:
-            own = [[*ids, EOS] if pairs else ids for ids in islice(encoded, len(parts))]
-        own = [piece for piece in own if piece or pairs]
-        pieces += own
-        counts.append(len(own))
-    return np.fromiter((token for piece in pieces for token in piece), np.int64), list(map(len, pieces)), counts

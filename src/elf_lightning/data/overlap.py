@@ -1,16 +1,27 @@
 """Finding the rows of one split among those of another, by hashes of their parts."""
 
 import hashlib
+from itertools import chain, pairwise
 
 import numpy as np
 
-#: A pair or a paragraph: the hash of its ids, and where it ends in the tokens.
+#: A pair or a paragraph: its hash, and where it ends in the tokens.
 PART = np.dtype([("hash", "<u8"), ("end", "<i8")])
 _AT_A_TIME = 2**22
 
 
-def hash_ids(ids: np.ndarray) -> int:
-    return int.from_bytes(hashlib.blake2b(ids.astype(np.uint32).tobytes(), digest_size=8).digest(), "little")
+def _hash(content: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest(), "little")
+
+
+def hash_text(text: str) -> int:
+    return _hash(text.strip().encode())
+
+
+def hash_spans(tokens: np.ndarray, start: int, ends: np.ndarray) -> np.ndarray:
+    """A `PART` for the tokens from `start` to the first end, from there to the next, and so on."""
+    spans = pairwise(chain([start], ends))
+    return np.fromiter(((_hash(tokens[low:high].tobytes()), high) for low, high in spans), PART)
 
 
 def is_among(hashes: np.ndarray, many: np.ndarray) -> np.ndarray:

@@ -2,7 +2,10 @@
 
 from typing import Any
 
+from elf_lightning.data.format1 import Format1
+from elf_lightning.data.formats import Format
 from elf_lightning.data.modules import PairDataModule, TextDataModule
+from elf_lightning.data.opening import Data
 
 _OPENWEBTEXT = "Skylion007/openwebtext:plain_text@79d93d786212f7344586290adb811d4ae6a1762c"
 _WMT14 = "wmt/wmt14:de-en@b199e406369ec1b7634206d3ded5ba45de2fe696"
@@ -13,9 +16,20 @@ class OpenWebText(TextDataModule):
     """OpenWebText in rows of 1,024 tokens, without its last 100,000 documents. It is a download of about 24 GB."""
 
     def __init__(
-        self, train: str | None = _OPENWEBTEXT, hold_out: int = 100_000, paper_outputs: bool = True, **kwargs: Any
+        self,
+        train: Data = _OPENWEBTEXT,
+        hold_out: int = 100_000,
+        paper_outputs: bool = True,
+        lossless: bool = False,
+        **kwargs: Any,
     ) -> None:
-        super().__init__(train=train, hold_out=hold_out, paper_outputs=paper_outputs, **kwargs)
+        super().__init__(train=train, hold_out=hold_out, paper_outputs=paper_outputs, lossless=lossless, **kwargs)
+
+    def rules(self, split: str) -> Format:
+        """With the paper's tokenizer, each line of this set is packed as a paragraph, and documents are counted out."""
+        name = self.names[split]
+        is_the_papers = isinstance(name, str) and name.startswith(_OPENWEBTEXT.partition(":")[0])
+        return Format1() if is_the_papers and not self.tokenizer.is_lossless else super().rules(split)
 
 
 class WMT14(PairDataModule):
@@ -23,13 +37,14 @@ class WMT14(PairDataModule):
 
     def __init__(
         self,
-        train: str | None = _WMT14,
-        validation: str | None = _WMT14,
-        test: str | None = _WMT14,
-        source_column: str = "translation.de",
-        target_column: str = "translation.en",
+        train: Data = _WMT14,
+        validation: Data = _WMT14,
+        test: Data = _WMT14,
+        source_column: str | int = "translation.de",
+        target_column: str | int = "translation.en",
         source_length: int | None = 64,
         paper_outputs: bool = True,
+        lossless: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(
@@ -40,6 +55,7 @@ class WMT14(PairDataModule):
             target_column=target_column,
             source_length=source_length,
             paper_outputs=paper_outputs,
+            lossless=lossless,
             **kwargs,
         )
 
@@ -49,14 +65,15 @@ class XSum(PairDataModule):
 
     def __init__(
         self,
-        train: str | None = _XSUM,
-        validation: str | None = _XSUM,
-        test: str | None = _XSUM,
-        source_column: str = "document",
-        target_column: str = "summary",
+        train: Data = _XSUM,
+        validation: Data = _XSUM,
+        test: Data = _XSUM,
+        source_column: str | int = "document",
+        target_column: str | int = "summary",
         length: int = 1088,
         source_length: int | None = 1024,
         paper_outputs: bool = True,
+        lossless: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(
@@ -68,5 +85,6 @@ class XSum(PairDataModule):
             length=length,
             source_length=source_length,
             paper_outputs=paper_outputs,
+            lossless=lossless,
             **kwargs,
         )

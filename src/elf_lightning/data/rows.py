@@ -2,15 +2,33 @@
 
 import json
 from bisect import bisect_right
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from elf_lightning.core.batch import Batch
 from elf_lightning.data.layout import Ids, Layout
-from elf_lightning.data.overlap import PART, hash_ids, is_among
+from elf_lightning.data.overlap import PART, hash_spans, is_among
 from elf_lightning.tokenizer import SpecialIds
+
+#: Above this share of byte tokens, rows hold little text and the encoder understands little of it.
+_MANY_BYTES = 0.2
+
+
+def is_whole(folder: Path) -> bool:
+    """Whether the folder holds prepared rows, and none of its files was cut short or removed."""
+    try:
+        summary = json.loads((folder / "summary.json").read_text())
+        json.loads((folder / "texts.json").read_text())
+        np.load(folder / "counts.npy")
+        sizes = {
+            "tokens.bin": summary["tokens"] * np.dtype(summary["dtype"]).itemsize,
+            "ends.bin": summary["rows"] * 16,
+        }
+        sizes |= {"parts.bin": summary["parts_size"]} if "parts_size" in summary else {}
+        return all((folder / name).stat().st_size == size for name, size in sizes.items())
+    except (FileNotFoundError, EOFError, ValueError, KeyError):
+        return False
 
 
 class Rows:
@@ -66,7 +84,10 @@ class Rows:
             return 0.0
         parts = self._parts()
         new = parts["end"][~is_among(parts["hash"], other._parts()["hash"])]
-        return 1 - len(np.unique(self._ends.searchsorted(new) // 2)) / len(self)
+        return len(np.setdiff1d(self._row_of(parts["end"]), self._row_of(new))) / len(self)
+
+    def _row_of(self, ends: np.ndarray) -> np.ndarray:
+        return self._ends.searchsorted(ends) // 2
 
     def _parts(self) -> np.ndarray:
         if (self.folder / "parts.bin").exists():
@@ -74,13 +95,32 @@ class Rows:
             first, last = (bisect_right(parts["end"], at) for at in (self._low, self._high))
             return parts[first:last]
         # Release 0.1.0 stored no hashes.
-        ends = self._ends[1::2][self._first : self._first + len(self)].clip(max=self._high).tolist()
-        spans = pairwise([self._low, *ends])
-        return np.fromiter(((hash_ids(self._tokens[start:end]), end) for start, end in spans), PART)
+        ends = self._ends[1::2][self._first : self._first + len(self)].clip(max=self._high)
+        return hash_spans(np.asarray(self._tokens), self._low, ends)
 
     def describe(self) -> str:
         summary = self.summary
         parts = [f"{len(self):,} rows", f"{self.tokens:,} tokens"]
         if self.layout.has_source:
             parts += [f"{summary['sources_cut']:.1%} of sources cut", f"{summary['targets_cut']:.1%} of targets cut"]
+        elif cut := summary.get("paragraphs_cut"):
+            parts.append(f"{cut:.1%} of rows end inside a paragraph")
         return ", ".join([*parts, f"{summary['unknown']:.2%} <unk>"])
+
+    def remarks(self) -> list[str]:
+        """What was left out of this folder's rows, and whether its text suits the tokenizer."""
+        summary, remarks = self.summary, []
+        for key, what in ("left_out", "Flawed rows left out"), ("without_source", "Rows kept without a source"):
+            if summary.get(key):
+                remarks.append(f"{what}: {summary[key]:,}.")
+        if remarks:
+            remarks = [" ".join([*remarks, f"The first is {summary['first_flaw']}"])]
+        if summary.get("blank"):
+            remarks.append(f"Blank rows skipped: {summary['blank']:,}.")
+        if summary.get("bytes", 0) > _MANY_BYTES:
+            remarks.append(
+                f"{summary['bytes']:.0%} of the tokens are bytes of characters that the tokenizer has no token for. "
+                "Nothing is lost, but a multilingual encoder needs fewer: "
+                "--model.embedder.name FacebookAI/xlm-roberta-base"
+            )
+        return remarks

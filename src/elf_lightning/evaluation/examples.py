@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from elf_lightning.data.modules import RowDataModule
-from elf_lightning.data.sources import HubSource
 from elf_lightning.errors import require
 
 _TEXT_SAMPLES = 1000
@@ -23,7 +22,9 @@ class Examples:
         if data.layout.has_source:
             pairs = data.rows(split).texts()[:count]
             require(pairs, f"There are no {split} pairs. Name some with --data.{split}.")
-            require(all(map(all, pairs)), f"The {split} set lacks the raw `input` and `target` texts.")
+            require(
+                all(reference for _, reference in pairs), f"The {split} set lacks the raw `input` and `target` texts."
+            )
             return Examples(len(pairs), pairs, [reference for _, reference in pairs])
         count = count or _TEXT_SAMPLES
         if not data.is_prepared(split):
@@ -36,7 +37,4 @@ class Examples:
 
 def data_name(data: RowDataModule, split: str) -> str | None:
     """What tells this split's data from any other: its hub name, or else the digest of its rows."""
-    source = data.origin(split)[1]
-    if isinstance(source, HubSource):
-        return source.protocol_name
-    return None if source is None else data.rows(split).digest
+    return data.name_of(split)

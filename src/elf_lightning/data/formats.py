@@ -1,0 +1,74 @@
+"""The rules that make rows of files. They are part of what a run stores, so a change needs a new version."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from elf_lightning.data import records
+from elf_lightning.data.folders import Listing, list_files
+from elf_lightning.data.lines import aligned_lines, read_documents
+from elf_lightning.data.paragraphs import Part, document_parts
+from elf_lightning.data.sources import Example
+from elf_lightning.data.tables import is_table
+from elf_lightning.errors import ElfError
+from elf_lightning.tokenizer import Tokenizer
+
+TEXT_COLUMN = "text"
+
+
+class Format:
+    """Today's rules."""
+
+    version = 2
+    #: Given only training data, the validation and test files beside it are used too.
+    finds_splits = True
+
+    def listing(self, path: Path, pairs: bool) -> Listing:
+        return list_files(path, pairs)
+
+    def lines(self, path: Path) -> Iterator[str]:
+        """Of one of two files whose lines belong together."""
+        return aligned_lines(path)
+
+    def is_plain_text(self, path: Path, columns: Sequence[str]) -> bool:
+        """Plain text has no columns, so stating one makes a file a table."""
+        return list(columns) == [TEXT_COLUMN] and not is_table(path)
+
+    def documents(self, path: Path, whole_file: bool) -> Iterator[tuple[int, Example]]:
+        """Of a plain text file, each with its line, and with the white space after it as its gap."""
+        line, waiting = 0, ""
+        for number, text in read_documents(path, whole_file):
+            if text.strip():
+                if waiting.strip():
+                    yield line, Example("", waiting.rstrip(), gap=waiting[len(waiting.rstrip()) :])
+                line, waiting = number, text
+            else:
+                waiting += text
+        if waiting.strip():
+            yield line, Example("", waiting.rstrip())
+
+    def example(self, record: Mapping[str, Any], columns: Sequence[str], place: str) -> Example:
+        try:
+            read = records.tokenised_example if self.is_tokenised(record, columns) else records.text_example
+            return read(record, columns, place)
+        except ElfError as error:
+            return records.flawed(error)
+
+    def is_tokenised(self, record: Mapping[str, Any], columns: Sequence[str]) -> bool:
+        return records.is_tokenised(record, columns)
+
+    def ended(self, ids: list[int], eos: int) -> list[int]:
+        """One side of a tokenised pair. The authors' recipe leaves out the EOS, which sampling adds."""
+        return ids[: ids.index(eos) + 1] if eos in ids else [*ids, eos]
+
+    def parts(self, documents: Sequence[str], tokenizer: Tokenizer, room: int) -> list[list[Part]]:
+        return document_parts(documents, tokenizer, room)
+
+    def held_out_from(self, starts: Sequence[int], part_starts: Sequence[int], examples: int, tokens: int) -> int:
+        """The first held-out token, given where the last examples start and, for text, the last parts."""
+        most = tokens // 20
+        whole, finer = (next((at for at in own if at >= tokens - most), tokens) for own in (starts, part_starts))
+        if not part_starts:  # even a few pairs get one to be validated on
+            return min(whole, starts[-1]) if starts and examples > 1 else whole
+        # A document is split only where it is too large to hold out, and those after it amount to little.
+        return min(whole, finer) if whole > starts[0] and tokens - whole < most / 5 else whole
