@@ -174,8 +174,7 @@ def test_a_tokenised_set_without_eos_gets_the_ids_that_sampling_uses(tokenizer):
 def test_a_tokenised_set_with_an_empty_source_is_scored_whole(runs):
     name = save_tokenised("set", [*PAIRS[:4], ("", "dog")], [1])
     elf("test", "--weights", runs["pairs"], "--data.test", name, "--trainer.default_root_dir", "out")
-    metrics = next(Path("out").rglob("metrics.json"))
-    assert json.loads(metrics.read_text())["samples"] == 5
+    assert {len(records(file)) for file in Path("out").rglob("steps=*.jsonl")} == {5}
 
 
 def test_a_list_and_a_dataset_give_the_rows_of_a_file():

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from elf_lightning.data.columns import as_record, checked
-from elf_lightning.data.folders import choose_split, glob_matches, is_glob, split_in
+from elf_lightning.data.folders import DATA_SUFFIXES, choose_split, glob_matches, is_glob, split_in
 from elf_lightning.data.formats import Format
 from elf_lightning.data.lines import require_file, suffix_of
 from elf_lightning.data.records import flawed, pair
@@ -144,6 +144,10 @@ class ParallelFiles(Source):
         return count, with_text
 
 
+def _names_a_file(item: Any) -> bool:
+    return isinstance(item, str | Path) and (str(item).endswith(DATA_SUFFIXES) or os.path.isfile(item))  # noqa: PTH113
+
+
 class InMemory(Source):
     """A list of texts, mappings or tuples, or a `datasets.Dataset`."""
 
@@ -151,7 +155,7 @@ class InMemory(Source):
         self.name, self.columns, self.format = f"the {split} data", columns, format
         if isinstance(items, list | tuple):
             require(
-                not (items and all(isinstance(item, str | Path) and os.path.isfile(item) for item in items)),  # noqa: PTH113
+                not (items and all(map(_names_a_file, items))),
                 f"A list as {self.name} holds the examples themselves. Name several files by a folder or a glob.",
             )
         else:

@@ -11,7 +11,7 @@ from elf_lightning.data.lines import suffix_of
 from elf_lightning.data.tables import TABLE_SUFFIXES
 from elf_lightning.errors import ElfError, require
 
-TEXT_SUFFIXES = (".txt", ".md", ".rst")
+DATA_SUFFIXES = (".txt", ".md", ".rst", *TABLE_SUFFIXES)
 _SPLIT_WORD = re.compile(r"(?<![a-z])(train(?:ing)?|val(?:id(?:ation)?)?|dev|test(?:ing)?)(?![a-z])", re.IGNORECASE)
 _SPLIT_OF = {"tra": "train", "val": "validation", "dev": "validation", "tes": "test"}
 _METADATA = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
@@ -60,7 +60,7 @@ def list_files(path: Path, pairs: bool) -> Listing:
     # `**` matches a folder and all within it, so there the folder is not entered a second time.
     parents = {match.parent for match in matches}
     entries = sorted({entry for start in matches or [path] if start not in parents for entry in _walk(start, seen)})
-    suffixes, matched = (*TABLE_SUFFIXES, *(TEXT_SUFFIXES[:1] if pairs else TEXT_SUFFIXES)), set(matches)
+    suffixes, matched = (".txt", *TABLE_SUFFIXES) if pairs else DATA_SUFFIXES, set(matches)
 
     def is_data(entry: Path) -> bool:
         name = entry.name.lower()

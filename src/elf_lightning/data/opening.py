@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from elf_lightning.data.files import InMemory, LocalFiles, ParallelFiles, SavedSet, holds_split, is_saved
-from elf_lightning.data.folders import TEXT_SUFFIXES, is_glob
+from elf_lightning.data.folders import DATA_SUFFIXES, is_glob
 from elf_lightning.data.formats import Format
 from elf_lightning.data.hub import HubName, HubSource
 from elf_lightning.data.lines import suffix_of
 from elf_lightning.data.sources import Source
-from elf_lightning.data.tables import TABLE_SUFFIXES
 from elf_lightning.errors import ElfError
 
 #: A path, a glob or a hub name. Or the examples themselves, as a list or a `datasets.Dataset`.
@@ -26,7 +25,7 @@ def open_source(data: Data, split: str, columns: Sequence[str], format: Format, 
         return SavedSet(path, split, columns, format)
     if path.exists() or is_glob(path):
         return LocalFiles(path, split, columns, format)
-    meant_as_file = suffix_of(path) in (*TEXT_SUFFIXES, *TABLE_SUFFIXES) or Path(path.parts[0]).is_dir()
+    meant_as_file = suffix_of(path) in DATA_SUFFIXES or Path(path.parts[0]).is_dir()
     name = None if meant_as_file else HubName.parse(str(data))
     if name is None:
         raise ElfError(f"{data} does not exist.")
