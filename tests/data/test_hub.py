@@ -170,7 +170,7 @@ def test_a_set_is_followed_while_there_is_a_network_and_kept_without_one(hub, t5
     assert first != second == digest()
     go_offline(monkeypatch)
     assert digest() == second
-    with pytest.raises(ElfError, match="HF_HUB_OFFLINE is set. Run `elf prepare`"):
+    with pytest.raises(ElfError, match=r"HF_HUB_OFFLINE is set. Run `elf prepare`"):
         digest("me/other")
 
 

@@ -26,6 +26,7 @@ def read(name, content, column=None):
         ("cr.de", "eins\rund\r\n\n  drei\u2028\x0cx\n", None, ["eins\rund", "", "  drei\u2028\x0cx"]),
         ("old_mac.de", "eins\rzwei\r", None, ["eins", "zwei"]),
         ("blank_cell.csv", 'source\nEins\n""\nDrei\n\nFünf\n', None, ["Eins", "", "Drei", "", "Fünf"]),
+        ("blank_end.csv", 'source\nEins\n""\n\n\n', None, ["Eins", ""]),
         ("blank_row.csv", "id,source\n1,Eins\n,\n\n3,Drei\n", None, ["Eins", "", "Drei"]),
         ("excel.csv", 'source\r\nJa, gut\r\n"a; ""b"""\r\n', None, ["Ja, gut", 'a; "b"']),
         ("headerless.tsv", "a, b\tc\nd\te\n", "2", ["c", "e"]),

@@ -37,13 +37,19 @@ def read_delimited(path: Path, columns: Sequence[str]) -> Iterator[tuple[str, di
     if len(header) == 1 and not _is_one_column(path, header_line, delimiter):
         delimiter = _NO_DELIMITER
     quoted = delimiter != "\t" or _is_quoted_tsv(path, header_line)
+    blank_lines: list[int] = []
     for line, row in _rows(path, header_line, delimiter, quoted):
         cells = [cell.strip() for cell in row]
         if header_line and cells == header:  # joined files repeat their header
             continue
         if not any(cells):
             if len(cells) > 1 or width == 1:
-                yield f"line {line}", dict.fromkeys(columns, "")
+                blank_lines.append(line)
+            if row != [""]:  # only a cell that is written as "" counts at the file's end too
+                continue
+        yield from ((f"line {blank}", dict.fromkeys(columns, "")) for blank in blank_lines)
+        blank_lines.clear()
+        if not any(cells):
             continue
         if len(cells) < width or any(cells[width:]):
             raise ElfError(
