@@ -221,8 +221,11 @@ def test_only_a_line_feed_ends_a_line_of_parallel_files():
 
 def test_a_stated_column_is_used_or_refused():
     assert documents(write("table.txt", "id\tbody\n1\ta b\n"), text_column="body") == ["a b"]
-    with pytest.raises(ElfError, match="there is no column 'body'"):
+    with pytest.raises(ElfError, match="has no column 'body'"):
         documents(write("plain.txt", "a b\n"), text_column="body")
+    write("mixed/a.txt", "plain"), write("mixed/b.jsonl", '{"body": "c"}')
+    assert documents("mixed", text_column="body") == ["plain", "c"]
+    assert documents("plain.txt", "validation", text_column="body") == ["a b"]
 
 
 def test_a_folder_gives_all_its_text_and_names_what_it_skips():

@@ -95,8 +95,10 @@ def _numbered_header(path: Path, columns: Sequence[str]) -> _Header:
     require(min(numbers) >= 1, f"{path} has no column 0. Columns are counted from 1.")
     choices = []
     for delimiter in _delimiters(path) if suffix_of(path) == ".csv" else "\t,;|":
-        quoting = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
-        widths = [len(row) for row in csv.reader(lines, delimiter=delimiter, quoting=quoting) if "".join(row).strip()]
+        rows = csv.reader(
+            lines, delimiter=delimiter, quoting=csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
+        )
+        widths = [len(row) for row in rows if "".join(row).strip()]
         if widths and widths[0] >= max(numbers):
             even = widths.count(widths[0]) / len(widths)
             choices.append(((even, widths[0] > 1), _Header(0, delimiter, [str(i + 1) for i in range(widths[0])])))

@@ -53,6 +53,8 @@ class LocalFiles(Source):
             if None not in listing.splits:
                 others = f" and {len(self.files) - 1:,} more files" if len(self.files) > 1 else ""
                 self.notes = [f"The {split} data is {self.files[0]}{others}.", *listing.notes]
+        if split == "train":
+            format.require_column(self.files, columns)
 
     def fingerprint(self) -> Any:
         return [self.columns, [(suffix_of(file), _digest(file)) for file in self.files]]

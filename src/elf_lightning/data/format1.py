@@ -47,6 +47,9 @@ class Format1(Format):
     def is_plain_text(self, path: Path, columns: Sequence[str]) -> bool:
         return len(columns) == 1 and not is_table(path)
 
+    def require_column(self, files: Sequence[Path], columns: Sequence[str]) -> None:
+        pass
+
     def documents(self, path: Path, whole_file: bool) -> Iterator[tuple[int, Example]]:
         return ((line, Example("", text)) for line, text in read_documents(path, whole_file) if text.strip())
 

@@ -9,8 +9,8 @@ from elf_lightning.data.folders import Listing, list_files
 from elf_lightning.data.lines import aligned_lines, read_documents
 from elf_lightning.data.paragraphs import Part, document_parts
 from elf_lightning.data.sources import Example
-from elf_lightning.data.tables import is_table
-from elf_lightning.errors import ElfError
+from elf_lightning.data.tables import is_table, read_table
+from elf_lightning.errors import ElfError, require
 from elf_lightning.tokenizer import Tokenizer
 
 TEXT_COLUMN = "text"
@@ -31,8 +31,20 @@ class Format:
         return aligned_lines(path)
 
     def is_plain_text(self, path: Path, columns: Sequence[str]) -> bool:
-        """Plain text has no columns, so stating one makes a file a table."""
-        return list(columns) == [TEXT_COLUMN] and not is_table(path)
+        """A file whose name is no table's is one all the same if it has the column that the user stated."""
+        if len(columns) > 1 or is_table(path):
+            return False
+        try:
+            return columns[0] == TEXT_COLUMN or next(read_table(path, columns), None) is None
+        except ElfError:
+            return True
+
+    def require_column(self, files: Sequence[Path], columns: Sequence[str]) -> None:
+        """Of the training data. A stated column that no file has is a mistake."""
+        require(
+            columns[0] == TEXT_COLUMN or not all(self.is_plain_text(file, columns) for file in files),
+            f"{files[0]} has no column '{columns[0]}'. To read it as plain text, use --data.text_column {TEXT_COLUMN}.",
+        )
 
     def documents(self, path: Path, whole_file: bool) -> Iterator[tuple[int, Example]]:
         """Of a plain text file, each with its line, and with the white space after it as its gap."""

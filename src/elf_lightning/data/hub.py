@@ -86,15 +86,17 @@ class HubSource(Source):
         """For each file of the split, a function that reads it."""
         import datasets
 
-        api, at = HfApi(), {"repo_id": self.name, "repo_type": "dataset", "revision": self.commit}
-        files = api.list_repo_files(**at)
+        def download(name: str) -> Path:
+            return Path(HfApi().hf_hub_download(self.name, name, repo_type="dataset", revision=self.commit))
+
+        files = HfApi().list_repo_files(self.name, repo_type="dataset", revision=self.commit)
         if "state.json" in files or "dataset_dict.json" in files:
             split = ""
             if "dataset_dict.json" in files:
-                split = self._choose(saved_splits(Path(api.hf_hub_download(filename="dataset_dict.json", **at)).parent))
+                split = self._choose(saved_splits(download("dataset_dict.json").parent))
             # File by file, so that the hub's own cache keeps each whole one, and an error keeps its cause.
-            paths = [api.hf_hub_download(filename=name, **at) for name in files if Path(name).parent == Path(split)]
-            yield SavedSet(Path(paths[0]).parent, split, self.columns, self.format, self.name).examples
+            paths = [download(name) for name in files if Path(name).parent == Path(split)]
+            yield SavedSet(paths[0].parent, split, self.columns, self.format, self.name).examples
             return
         # Streamed, so that the tokens are all that reaches the disk.
         splits = datasets.load_dataset(self.name, self.config, revision=self.commit, streaming=True)
