@@ -10,33 +10,23 @@ import json
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
+from elf_lightning import load_experiment
 from elf_lightning.commands import quiet_transformers
-from elf_lightning.data.layout import Layout
-from elf_lightning.experiments import compose
-from elf_lightning.flow import Objective
-from elf_lightning.networks import Architecture, Embedder, Network
-from elf_lightning.settings import instantiate
-from elf_lightning.tokenizer import T5_SMALL, Tokenizer
+from elf_lightning.core.losses import mean_loss
+from elf_lightning.weights.model import empty_network
 
 ROWS = 40  # a multiple of 10 holds the modes in exactly their shares
 EXPERIMENTS = ["owt/elf_b", "owt/elf_m", "owt/elf_l", "wmt14/elf_b", "xsum/elf_b"]
 
 
 def gflop_per_row(experiment: str) -> float:
-    settings = compose([experiment])
-    embedder = instantiate(Embedder, settings, "model.embedder")
-    objective = instantiate(Objective, settings, "model.objective")
-    architecture, layout = instantiate(Architecture, settings, "model.network"), Layout.of(settings["data"])
-    network = Network.without_weights(architecture, embedder.width, len(Tokenizer.load(T5_SMALL)))
-    batch = layout.batch(
-        [([5] * layout.source_length, [5] * layout.length)] * ROWS,
-        range(ROWS),
-        range(ROWS),
-        Tokenizer.load(T5_SMALL).special,
-    )
-    draws = objective.draw(batch, 0, embedder.width, network.device)
+    built = load_experiment(experiment)
+    family, layout, tokenizer = built.model.family, built.data.layout, built.data.tokenizer
+    network = empty_network(family, len(tokenizer), tokenizer.special)
+    rows = [([5] * layout.source_length, [5] * layout.length)] * ROWS
+    batch = layout.batch(rows, range(ROWS), range(ROWS), tokenizer.special)
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-        objective(network, embedder(network, batch, draws.drop_source), batch, draws).loss.backward()
+        mean_loss(family.losses(network, batch, seed=0, step=0)).backward()
     return counter.get_total_flops() / ROWS / 1e9
 
 

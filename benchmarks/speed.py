@@ -44,9 +44,9 @@ def train(case: Case, flags: list[str]) -> dict[str, float]:
     """The real `elf fit`, on random words, timed from one step's start to the next's: data, optimizer and EMA too."""
     from lightning.pytorch import Callback
 
-    from elf_lightning.commands.inheriting import resolve
-    from elf_lightning.commands.parsing import Inputs
-    from elf_lightning.commands.stage import Stage
+    from elf_lightning.commands.arguments import read
+    from elf_lightning.stages.job import Job
+    from elf_lightning.stages.stage import Stage
 
     class Clock(Callback):
         def on_train_batch_start(self, *_: Any) -> None:
@@ -61,28 +61,28 @@ def train(case: Case, flags: list[str]) -> dict[str, float]:
         arguments = f"--config text --data.batch_size {case['rows']} --data.length {case['length']} --trainer.devices 1"
         arguments += " --trainer.max_epochs 999 --evaluation.num_samples 0 --model.schedule.warmup_steps 5000"
         paths = ["--data.train", f"{folder}/text.txt", "--data.cache_dir", folder]
-        cli, settings, _ = resolve("fit", Inputs.parse("fit", [*arguments.split(), *paths, *flags]))
-        stage = Stage(cli, settings, Path(folder, "run"))
-        stage.training_callbacks.append(Clock())
+        job = Job(**read("fit", [*arguments.split(), *paths, *flags]))
+        stage = Stage(job.experiment(), Path(folder, "run"))
         try:
-            stage.fit()
+            stage.fit(extra=[Clock()])
         except TimeoutError:
             seconds = [end - start for start, end in zip(starts, starts[1:], strict=False)][case["warmup"] :]  # noqa: RUF007
-    return {"seconds": statistics.median(seconds), "flops": case["rows"] * stage.ledger.flops_per_row}
+    return {"seconds": statistics.median(seconds), "flops": case["rows"] * stage.model.flops_per_row}
 
 
 def sample(case: Case, device: torch.device) -> dict[str, float]:
     """From noise to text. Pairs are encoded too, and sampled with source guidance."""
     from elf_lightning import Pipeline, Sampler
     from elf_lightning.data.layout import Layout
-    from elf_lightning.networks import Architecture, Network, T5Encoder
+    from elf_lightning.families.elf import ELFFamily
+    from elf_lightning.families.elf.cost import pass_flops
+    from elf_lightning.networks import Architecture, Network
     from elf_lightning.tokenizer import T5_SMALL, Tokenizer
-    from elf_lightning.training.cost import pass_flops
 
     tokenizer, layout = Tokenizer.load(T5_SMALL), Layout(case["length"], case["source_length"])
     network = Network(Architecture(), 512, torch.arange(len(tokenizer)))
     sampler = Sampler(case["steps"], 0.0, 1.0, 2.0) if layout.has_source else Sampler(case["steps"])
-    pipeline = Pipeline(network, T5Encoder(), tokenizer, layout, sampler).to(device, compile=device.type == "cuda")
+    pipeline = Pipeline(ELFFamily(), network, tokenizer, layout, sampler).to(device, compile=device.type == "cuda")
     request = {"sources": ["dog " * 63] * case["rows"]} if layout.has_source else {"num_samples": case["rows"]}
     seconds = []
     for _ in range(case["warmup"] + case["repeats"]):
@@ -90,7 +90,7 @@ def sample(case: Case, device: torch.device) -> dict[str, float]:
         pipeline(**request, batch_size=case["rows"], progress=False)
         seconds.append(time.perf_counter() - start)
     denoise, decode, logits = pass_flops(network, layout.length)
-    flops = case["rows"] * ((sampler.passes - 1) * denoise + decode + logits)
+    flops = case["rows"] * ((sampler.passes() - 1) * denoise + decode + logits)
     return {"seconds": statistics.median(seconds[case["warmup"] :]), "flops": flops}
 
 

@@ -2,11 +2,9 @@
 extends: tiny
 data: {class_path: GrammarDataModule, batch_size: 60, loss_rows: 200}
 trainer: {max_steps: 640, val_check_interval: 80}
-sampler: {time_grid: logit_normal}
 evaluation:
   quality: valid
   judge: openai-community/gpt2
   every_n_steps: 320
   num_samples: 256
-  sweep: {guidance: [1.0, 3.0]}
-distill: {gamma: 1.5, guidance: 2.5, num_samples: 512, use_judge: false}
+distill: {num_samples: 512, use_judge: false}

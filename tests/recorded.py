@@ -7,6 +7,7 @@ from safetensors.torch import load_file
 
 from elf_lightning import Pipeline
 from elf_lightning.core.batch import Batch
+from elf_lightning.core.losses import mean_loss, means
 from elf_lightning.flow.draws import Draws
 from elf_lightning.tokenizer import SpecialIds
 from elf_lightning.weights.authors import convert
@@ -47,9 +48,9 @@ def draws_of(values, device="cpu"):
 
 
 def assert_losses_and_gradients(network, losses, values, tolerance):
-    for name, ours in losses.means().items():
+    for name, ours in means(losses).items():
         assert abs(ours / values[name].item() - 1) < tolerance, name
-    losses.loss.backward()
+    mean_loss(losses).backward()
     theirs = convert({name.removeprefix("grad/"): g for name, g in values.items() if name.startswith("grad/")})
     ours = {name: parameter.grad for name, parameter in network.named_parameters()}
     assert ours.keys() == theirs.keys()

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from elf_lightning.commands.parsing import Inputs
 from elf_lightning.data.files import InMemory
 from elf_lightning.data.hub import HubSource
 from elf_lightning.evaluation.judge import Judge
+from elf_lightning.stages.job import Job
 from elf_lightning.weights import loader
 from tests.running import ROOT, elf, records
 
@@ -64,10 +64,8 @@ def a_users_folder(files, runs, monkeypatch):
     Path("my.txt").write_text(text)
     shutil.copy(runs["text"] / "checkpoints/last.ckpt", "checkpoint_95085")
 
-    name = Inputs.name.fget
-    monkeypatch.setattr(
-        Inputs, "name", property(lambda inputs: name(inputs).removesuffix("-smoke").replace("smoke", "run"))
-    )
+    name = Job.name.fget
+    monkeypatch.setattr(Job, "name", property(lambda job: name(job).removesuffix("-smoke").replace("smoke", "run")))
     monkeypatch.setattr(loader, "_download", lambda repository: runs["pairs" if "de-en" in repository else "text"])
     monkeypatch.setattr(HubSource, "open_shards", lambda s: [InMemory(nested, s.split, s.columns, s.format).examples])
     load = Judge.__init__

@@ -26,7 +26,7 @@ def test_the_wheel_runs_in_an_empty_folder():
             command, cwd="empty", env=environment, check=True, stdout=subprocess.PIPE, text=True
         ).stdout
 
-    assert str(site) in run(sys.executable, "-c", "from elf_lightning.experiments import PRESETS; print(PRESETS)")
+    assert str(site) in run(sys.executable, "-c", "from elf_lightning.settings.files import PRESETS; print(PRESETS)")
     assert "Valid share" in run(site / "bin/elf", "fit", "--config", "quickstart", "--config", "smoke")
     assert (
         len(run(site / "bin/elf", "generate", "--weights", "runs/quickstart-smoke", "--num_samples", "2").splitlines())

@@ -1,4 +1,4 @@
-"""Train, distil, evaluate and use ELF (Embedded Language Flows) text diffusion models."""
+"""Train, distil, evaluate and use ELF (Embedded Language Flows) text diffusion models, and their baselines."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -6,17 +6,58 @@ from typing import TYPE_CHECKING, Any
 from elf_lightning.errors import ElfError
 
 if TYPE_CHECKING:
+    from elf_lightning.callbacks.checkpoints import Checkpoints
+    from elf_lightning.callbacks.ema import EMA
+    from elf_lightning.callbacks.generation import Generation
+    from elf_lightning.callbacks.progress import StepProgressBar
+    from elf_lightning.callbacks.throughput import Throughput
+    from elf_lightning.data.modules import PairDataModule, TextDataModule
+    from elf_lightning.data.paper import WMT14, OpenWebText, XSum
+    from elf_lightning.elf import ELF
     from elf_lightning.flow.sampler import Sampler
     from elf_lightning.pipeline import Pipeline
+    from elf_lightning.stages.experiment import load_experiment
+    from elf_lightning.training.module import LanguageModel
 
 __version__ = "0.1.0"
-__all__ = ["ElfError", "Pipeline", "Sampler"]
+__all__ = [
+    "ELF",
+    "EMA",
+    "WMT14",
+    "Checkpoints",
+    "ElfError",
+    "Generation",
+    "LanguageModel",
+    "OpenWebText",
+    "PairDataModule",
+    "Pipeline",
+    "Sampler",
+    "StepProgressBar",
+    "TextDataModule",
+    "Throughput",
+    "XSum",
+    "load_experiment",
+]
 
 # Imported on first use, so that `elf --help` does not wait for torch.
-_HOMES = {"Pipeline": "elf_lightning.pipeline", "Sampler": "elf_lightning.flow.sampler"}
+_HOMES = {
+    "callbacks.checkpoints": ["Checkpoints"],
+    "callbacks.ema": ["EMA"],
+    "callbacks.generation": ["Generation"],
+    "callbacks.progress": ["StepProgressBar"],
+    "callbacks.throughput": ["Throughput"],
+    "data.modules": ["PairDataModule", "TextDataModule"],
+    "data.paper": ["OpenWebText", "WMT14", "XSum"],
+    "elf": ["ELF"],
+    "flow.sampler": ["Sampler"],
+    "pipeline": ["Pipeline"],
+    "stages.experiment": ["load_experiment"],
+    "training.module": ["LanguageModel"],
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -22,6 +22,8 @@ COMMANDS = {
     "frontier": ("frontier", "Compare runs on one plot and in one table."),
     "export": ("export", "Write a model as a folder that can be shared."),
 }
+# These share their help, which is printed without importing them, and so without torch.
+_TAKE_EXPERIMENTS = ("fit", "evaluate", "distill", "prepare")
 
 
 def usage() -> str:
@@ -42,13 +44,15 @@ def run(arguments: Sequence[str]) -> None:
     command, *options = arguments
     if command not in COMMANDS:
         raise ElfError(f"There is no command '{command}'. The commands are: {', '.join(COMMANDS)}.")
+    if COMMANDS[command][0] in _TAKE_EXPERIMENTS and {"-h", "--help"} & set(options):
+        import_module("elf_lightning.commands.arguments").parser(command).parse_args(["--help"])
     import_module(f"elf_lightning.commands.{COMMANDS[command][0]}").main(command, options)
 
 
 def _quiet_libraries() -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    for advice in ".*ended before the epoch ended.*", ".*treespec, LeafSpec.*", ".*module.s. in eval mode.*":
+    for advice in ".*treespec, LeafSpec.*", ".*module.s. in eval mode.*", ".*smaller than the logging interval.*":
         warnings.filterwarnings("ignore", advice)
 
     def one_line(message: Any, *_: Any, **__: Any) -> None:

@@ -4,14 +4,14 @@ from pathlib import Path
 import pytest
 import torch
 
-from elf_lightning import Pipeline
-from elf_lightning.commands.parsing import ExperimentCLI
+from elf_lightning import Pipeline, load_experiment
+from elf_lightning.core.losses import mean_loss
 from elf_lightning.data.layout import Layout
-from elf_lightning.experiments import compose, known_experiments
 from elf_lightning.flow import DecoderObjective, Objective
 from elf_lightning.flow.path import NOISE_SCALE, gap, per_row
 from elf_lightning.networks import GaussianTable, LearnedTable, Network, T5TokenTable
-from elf_lightning.settings import differences
+from elf_lightning.settings.files import known_experiments
+from elf_lightning.settings.mappings import differences
 from elf_lightning.tokenizer import T5_SMALL, Tokenizer
 from tests.recorded import T5_SPECIAL
 from tests.running import NO_SAMPLES, checkpoint, elf, fit, report
@@ -37,9 +37,9 @@ def encoder(tmp_path_factory):
 
 @pytest.mark.parametrize("ablation", ABLATIONS)
 def test_an_ablation_trains_resumes_exports_and_samples(ablation, files, encoder):
-    settings = compose([ablation])
+    settings = load_experiment(ablation).settings
     flags = ["--config", ablation, "--config", "smoke", "--data.train", files / "text.txt", *NO_SAMPLES]
-    if "name" in settings["model"]["embedder"]:
+    if settings["model"]["embedder"].get("name", T5_SMALL) != T5_SMALL:
         flags += ["--model.embedder.name", encoder]
     first = checkpoint(fit("run", *flags, "--trainer.max_steps", 2))["ema"]
     last = checkpoint(fit("run", *flags))
@@ -59,12 +59,7 @@ def test_a_sampler_ablation_sweeps_a_model_on_its_own_data(ablation, runs):
 
 
 def test_an_overlay_tunes_the_main_optimizer_and_not_the_first_stages():
-    assert compose(["ablations/separate_decoder", "tiny"])["model"]["optimizer"]["lr"] == 0.01
-
-
-@pytest.fixture(scope="module")
-def cli():
-    return ExperimentCLI("fit", {}, [])
+    assert load_experiment("ablations/separate_decoder", "tiny").settings["model"]["optimizer"]["lr"] == 0.01
 
 
 @pytest.mark.parametrize(
@@ -79,22 +74,22 @@ def cli():
     ],
 )
 @pytest.mark.parametrize("overlays", [[], ["quickstart"]])
-def test_an_ablation_changes_one_thing_under_any_overlay(cli, ablation, change, overlays):
-    base, varied = (cli.complete(compose([name, *overlays])) for name in ("owt/elf_b", f"ablations/{ablation}"))
+def test_an_ablation_changes_one_thing_under_any_overlay(ablation, change, overlays):
+    base, varied = (load_experiment(name, *overlays).settings for name in ("owt/elf_b", f"ablations/{ablation}"))
     assert list(differences(base, varied).values()) == [change]
 
 
-def network_of(cli, ablation):
-    model = cli.build(compose([f"ablations/{ablation}", "smoke"])).model
+def network_of(ablation):
+    model = load_experiment(f"ablations/{ablation}", "smoke").model.family
     return Network(model.architecture, 16, torch.arange(10)), model.objective
 
 
-def test_the_bottleneck_and_the_denoise_share_take_effect(cli):
-    assert network_of(cli, "bottleneck_32")[0].inputs.narrow.out_features == 32
-    assert network_of(cli, "denoise_share_20")[1].draw(BATCH, 0, 16, CPU).decode.sum() == 8
+def test_the_bottleneck_and_the_denoise_share_take_effect():
+    assert network_of("bottleneck_32")[0].inputs.narrow.out_features == 32
+    assert network_of("denoise_share_20")[1].draw(BATCH, 0, 16, CPU).decode.sum() == 8
 
 
-def test_v_and_noise_give_x_predictions_loss_for_the_same_clean_prediction(cli):
+def test_v_and_noise_give_x_predictions_loss_for_the_same_clean_prediction():
     x, clean, objective = torch.randn(10, 8, 16), torch.randn(10, 8, 16), Objective(1.0, 0.0)
     draws = objective.draw(BATCH, 0, 16, CPU)
     t = per_row(draws.times[:, 0].clamp_(min=0.05))
@@ -105,14 +100,14 @@ def test_v_and_noise_give_x_predictions_loss_for_the_same_clean_prediction(cli):
         "v": (clean - z) / gap(t),
         "eps": (z - t * clean) / ((1 - t) * NOISE_SCALE),
     }.items():
-        network = network_of(cli, f"prediction_{name}_small")[0]
+        network = network_of(f"prediction_{name}_small")[0]
         network.denoise_head.register_forward_hook(lambda *_, output=output: output)
-        losses.append(objective(network, x, BATCH, draws).loss.item())
+        losses.append(mean_loss(objective(network, x, BATCH, draws)).item())
     assert losses[1:] == pytest.approx(losses[:1] * 2, rel=1e-4)
 
 
-def test_adaln_blocks_start_as_the_identity_and_see_no_control_tokens(cli):
-    network, h, t = network_of(cli, "adaln_zero")[0], torch.randn(2, 8, 32), torch.rand(2)
+def test_adaln_blocks_start_as_the_identity_and_see_no_control_tokens():
+    network, h, t = network_of("adaln_zero")[0], torch.randn(2, 8, 32), torch.rand(2)
     lengths = []
     network.blocks[0].register_forward_pre_hook(lambda _, inputs: lengths.append(inputs[0].shape[1]))
     assert torch.equal(network.conditioning(network.blocks, h, t, t, t > 2), h) and lengths == [8]
@@ -120,15 +115,15 @@ def test_adaln_blocks_start_as_the_identity_and_see_no_control_tokens(cli):
     assert not torch.equal(*(network.conditioning(network.blocks, h, t, t, mode) for mode in (t > 2, t < 2)))
 
 
-def test_without_self_conditioning_the_last_prediction_is_ignored(cli):
-    (network, objective), z, t = network_of(cli, "no_self_conditioning"), torch.randn(2, 8, 16), torch.rand(2)
+def test_without_self_conditioning_the_last_prediction_is_ignored():
+    (network, objective), z, t = network_of("no_self_conditioning"), torch.randn(2, 8, 16), torch.rand(2)
     torch.nn.init.normal_(network.denoise_head.weight)
     assert torch.equal(network.denoise(z, z, t, t), network.denoise(z, -z, t, t)) and objective.extra_passes == 0
 
 
 @pytest.mark.parametrize("kind", [T5TokenTable, GaussianTable, LearnedTable])
-def test_a_table_embeds_without_context_and_only_the_learned_one_trains(cli, kind):
-    network, embedder = network_of(cli, "adamw")[0], kind(16) if kind is LearnedTable else kind()
+def test_a_table_embeds_without_context_and_only_the_learned_one_trains(kind):
+    network, embedder = network_of("adamw")[0], kind(16) if kind is LearnedTable else kind()
     if embedder.statistics is None:
         embedder.measure(network, BATCH)
     x = embedder(network, BATCH)
@@ -141,9 +136,9 @@ def test_a_table_embeds_without_context_and_only_the_learned_one_trains(cli, kin
 
 def test_a_new_encoders_statistics_are_measured_and_stored(jobs, encoder):
     run = fit("run", *jobs["pairs"], "--model.embedder.name", encoder, *NO_SAMPLES)
-    mean, std = json.loads(checkpoint(run)["elf"])["embedding_statistics"]
+    mean, std = json.loads(checkpoint(run)["elf"])["measured"]
     assert mean**2 + std**2 == pytest.approx(9, rel=0.02)
-    assert Pipeline.from_pretrained(run).embedder.statistics == (mean, std)
+    assert Pipeline.from_pretrained(run).family.embedder.statistics == (mean, std)
 
 
 def test_a_separate_decoder_trains_first_and_then_stands_still(files):

@@ -6,7 +6,7 @@ import torch
 
 from elf_lightning import Pipeline, Sampler
 from elf_lightning.callbacks.stopping import Stopped
-from elf_lightning.commands.stage import Stage
+from elf_lightning.stages.stage import Stage
 from elf_lightning.weights.loader import load_weights
 from tests.recorded import error
 from tests.running import (
@@ -59,7 +59,7 @@ def test_the_report_has_the_teacher_and_every_student_with_entropy(distilled):
 def test_the_teacher_is_the_original_in_every_round_and_never_changes(jobs, runs, monkeypatch):
     original, teachers, train = load_weights(runs["pairs"]).tensors, [], Stage.fit
     monkeypatch.setattr(
-        Stage, "fit", lambda stage, start: teachers.append(stage.model.objective.teacher) or train(stage, start)
+        Stage, "fit", lambda stage, *a, **k: teachers.append(stage.model.teaching.teacher) or train(stage, *a, **k)
     )
     elf(*command(jobs, runs, "pairs", "run"))
     assert len(teachers) == 2

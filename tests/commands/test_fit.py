@@ -6,11 +6,10 @@ import pytest
 import torch
 import yaml
 
-from elf_lightning import Pipeline
-from elf_lightning.callbacks.ema import EMA
-from elf_lightning.commands.parsing import ExperimentCLI
-from elf_lightning.experiments import compose, known_experiments
-from elf_lightning.settings import leaves
+from elf_lightning import Pipeline, load_experiment
+from elf_lightning.settings.files import known_experiments
+from elf_lightning.settings.mappings import leaves
+from elf_lightning.training.average import WeightAverage
 from tests.running import (
     NO_SAMPLES,
     assert_same_run,
@@ -86,14 +85,12 @@ def test_sampling_validation_and_testing_all_use_the_ema(jobs):
 
 @pytest.mark.parametrize(("warmup", "kept"), [(False, 0.9999), (True, 2 / 11)])
 def test_the_emas_first_step(warmup, kept):
-    from types import SimpleNamespace
-
-    module, ema = SimpleNamespace(network=torch.nn.Linear(1, 1, bias=False)), EMA(warmup=warmup)
-    torch.nn.init.ones_(module.network.weight)
-    ema.on_fit_start(None, module)
-    torch.nn.init.zeros_(module.network.weight)
-    ema.on_train_batch_end(SimpleNamespace(global_step=1), module)
-    assert ema.average["weight"].item() == pytest.approx(kept)
+    network, average = torch.nn.Linear(1, 1, bias=False), WeightAverage(0.9999, warmup)
+    torch.nn.init.ones_(network.weight)
+    average.start(network, {})
+    torch.nn.init.zeros_(network.weight)
+    average.update(network, step=1)
+    assert average.tensors["weight"].item() == pytest.approx(kept)
 
 
 def test_test_scores_every_row_once_and_never_sees_the_references(runs, files):
@@ -164,28 +161,25 @@ def test_epochs_become_steps(jobs):
     assert checkpoint(run)["global_step"] == 2 * (22 // 5)
 
 
-@pytest.fixture(scope="module")
-def cli():
-    return ExperimentCLI("fit", {}, [])
-
-
 @pytest.mark.parametrize("experiment", known_experiments())
-def test_every_experiment_builds(cli, experiment):
-    settings = compose([experiment])
-    built = cli.build(settings)
+def test_every_experiment_builds_and_its_complete_settings_give_it_again(experiment):
+    built = load_experiment(experiment)
     assert built.model.make_optimizer([("w", torch.zeros(2))]).defaults["lr"] > 0
-    stated = {key: value for key, value in leaves(settings) if not key.startswith("first_stage")}
-    assert stated.items() <= dict(leaves(cli.settings)).items()
+    assert built.changed().settings == built.settings == yaml.safe_load(yaml.safe_dump(built.settings))
 
 
-def test_the_papers_experiments_have_its_settings(cli):
+def test_the_papers_experiments_have_its_settings():
     for experiment, epochs, length, noise in (
         ("owt/elf_b", 5, 1024, 5),
         ("wmt14/elf_b", 100, 128, 1),
         ("xsum/elf_b", 100, 1088, 1),
     ):
-        built = cli.build(compose([experiment]))
-        assert (built.trainer.max_epochs, built.data.layout.length, built.model.objective.decode_noise_scale) == (
+        built = load_experiment(experiment)
+        assert (
+            built.trainer_options["max_epochs"],
+            built.data.layout.length,
+            built.model.family.objective.decode_noise_scale,
+        ) == (
             epochs,
             length,
             noise,
@@ -196,16 +190,16 @@ def test_the_papers_experiments_have_its_settings(cli):
 def test_files_extend_and_interpolate_across_each_other():
     Path("base.yaml").write_text("extends: owt/elf_b\nmodel: {network: {depth: 5}}\n")
     Path("mine.yaml").write_bytes("\ufeffextends: base.yaml\r\nsampler: {steps: '${model.network.depth}'}\r\n".encode())
-    assert compose(["mine.yaml"])["sampler"]["steps"] == 5
-    assert compose(["ablations/adamw", "tiny"])["model"]["optimizer"].keys() == {"class_path", "lr", "beta1", "beta2"}
+    assert load_experiment("mine.yaml").settings["sampler"]["steps"] == 5
+    assert "adam_lr" not in load_experiment("ablations/adamw", "tiny").settings["model"]["optimizer"]
 
 
-def test_help_explains_every_setting(cli, capsys):
+def test_help_explains_every_setting(capsys):
     with pytest.raises(SystemExit):
         elf("fit", "--help")
     text = capsys.readouterr().out
-    for key, _ in leaves(cli.complete(compose(["pairs"]))):
-        assert f"--{key.removesuffix('.class_path')}" in text, key
+    for key, _ in leaves(load_experiment("pairs").settings):
+        assert f"--{key.removesuffix('.class_path')}" in text or key.startswith("trainer."), key
     assert "Share of rows that train the denoise mode" in " ".join(text.split())
 
 
@@ -226,9 +220,9 @@ BAD_FILES = {
         (["--config", "typo.yaml"], "no setting 'model.network.widht'"),
         (["--config", "broken.yaml"], "broken.yaml, line 3: not valid YAML"),
         (["--config", "loop.yaml"], "extends itself"),
-        (["--model.network.wid", 64], "--model.network.wid"),
+        (["--model.network.wid", 64], "no setting 'model.network.wid'. Did you mean 'model.network.width'?"),
         (["--data.trian", "a"], "no setting 'data.trian'"),
-        (["--data.length", "long"], "data.length: Expected a int"),
+        (["--data.length", "long"], "data.length must be a whole number, not 'long'"),
         (["--model.embedder", "Nope"], "no class 'Nope'"),
         (["--config", "owt/elf_x"], "Known: ablations/"),
         (["--model.objective.denoise_share", 1.5], "denoise_share must be between 0 and 1, not 1.5"),

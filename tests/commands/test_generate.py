@@ -24,14 +24,15 @@ def test_given_noise_replaces_the_seed(runs):
         for seed, n in ((0, noise), (1, noise), (0, None))
     ]
     assert tokens[0] == tokens[1] != tokens[2]
-    with pytest.raises(ElfError, match=r"shape \(2, 32, 512\)"):
+    with pytest.raises(ElfError, match=r"shape \(rows, 32, 512\)"):
         pipeline(sources, noise=noise[:, :5])
 
 
 def test_output_line_i_belongs_to_input_line_i(runs, capsys):
     Path("in.txt").write_bytes(("\ufeffein Hund\r\n\r\n" + "Katze " * 40 + "\r\nein\u2028Baum\r\n").encode())
     for output in "out.jsonl", "out.txt":
-        elf("generate", "--weights", runs["pairs"], "--input", "in.txt", "--output", output, "--batch_size", 3)
+        with pytest.warns(UserWarning, match="1 of 4 sources were cut to the model's 16 tokens"):
+            elf("generate", "--weights", runs["pairs"], "--input", "in.txt", "--output", output, "--batch_size", 3)
     rows = records("out.jsonl")
     assert [(row["id"], row["source"][:5], row["source_cut"]) for row in rows] == [
         (0, "ein H", False),
@@ -42,7 +43,6 @@ def test_output_line_i_belongs_to_input_line_i(runs, capsys):
     assert rows[1]["generated"] == "" and Path("out.txt").read_text() == "".join(
         row["generated"] + "\n" for row in rows
     )
-    assert "1 of 4 sources were cut" in capsys.readouterr().err
     elf("generate", "--weights", runs["pairs"], "--source", "ein Hund")
     assert capsys.readouterr().out == rows[0]["generated"] + "\n"
 
@@ -81,7 +81,7 @@ def test_bad_requests_are_named(runs):
         "generate", "--weights", runs["pairs"], "--input", "in.txt", "--output", "in.txt"
     )
     assert "Cannot use the device" in refusal("generate", "--weights", runs["text"], "--device", "abacus")
-    assert "--sampler.step" in refusal("generate", "--weights", runs["text"], "--sampler.step", 3)
+    assert "no setting 'sampler.step'" in refusal("generate", "--weights", runs["text"], "--sampler.step", 3)
 
 
 def imported(*arguments):

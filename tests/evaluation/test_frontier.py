@@ -3,8 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from elf_lightning import ElfError, Sampler
-from elf_lightning.data.modules import RowDataModule
+from elf_lightning import ElfError, Sampler, load_experiment
 from elf_lightning.evaluation import labels, plots, published, sweep, tables
 from elf_lightning.evaluation.comparison import gen_ppl_at
 from elf_lightning.evaluation.examples import data_name
@@ -12,8 +11,6 @@ from elf_lightning.evaluation.marks import marks
 from elf_lightning.evaluation.markup import Table
 from elf_lightning.evaluation.report import Point, Protocol, Report, run_settings
 from elf_lightning.evaluation.scores import GPT2_LARGE
-from elf_lightning.experiments import compose
-from elf_lightning.settings import instantiate
 from tests.running import elf, refusal
 
 SOUND = {"repeated_4grams": 0.01, "distinct": 1.0, "empty": 0.0, "word_entropy": 5.0, "seconds_per_sample": 1.0}
@@ -94,8 +91,8 @@ def test_published_points_appear_only_under_the_papers_protocol(change):
     ],
 )
 def test_each_release_is_tested_by_the_papers_protocol(experiment, samples, figures):
-    settings = compose([experiment])
-    data, sampler = instantiate(RowDataModule, settings, "data"), instantiate(Sampler, settings, "sampler")
+    built = load_experiment(experiment)
+    settings, data, sampler = built.settings, built.data, built.model.sampler
     layout, evaluation = data.layout, settings["evaluation"]
     protocol = Protocol(
         layout.task, layout.length, layout.source_length, evaluation["judge"], "", samples, data_name(data, "test")

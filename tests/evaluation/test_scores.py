@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sacrebleu import sentence_chrf
 
+from elf_lightning.core.consensus import consensus, pairwise_chrf
 from elf_lightning.evaluation import scores
-from elf_lightning.evaluation.consensus import consensus, pairwise_chrf
 from elf_lightning.evaluation.judge import Judge
 from elf_lightning.evaluation.references import against_references, paired_bootstrap
 from elf_lightning.evaluation.scores import TextScore

@@ -5,6 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from elf_lightning.core.losses import mean_loss
 from elf_lightning.core.randomness import spread_evenly
 from elf_lightning.data.layout import Layout
 from elf_lightning.flow import Distillation, Objective
@@ -56,7 +57,7 @@ def test_extra_passes_and_logits_run_only_on_the_rows_that_use_them():
 def test_a_batch_of_one_mode_still_gives_every_weight_a_gradient():
     for share in 0.0, 1.0:
         network, batch, objective = reference_pipeline().network, pair_rows(range(3)), Objective(denoise_share=share)
-        objective(network, torch.randn(3, 12, 16), batch, objective.draw(batch, 0, 16, CPU)).loss.backward()
+        mean_loss(objective(network, torch.randn(3, 12, 16), batch, objective.draw(batch, 0, 16, CPU))).backward()
         assert all(p.grad is not None and p.grad.isfinite().all() for p in network.parameters())
 
 

@@ -2,10 +2,9 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from elf_lightning.experiments import compose
+from elf_lightning import load_experiment
 from elf_lightning.layers import linear, unembedding
 from elf_lightning.networks import Architecture, Network
-from elf_lightning.settings import instantiate
 from tests.recorded import error, recorded, reference_pipeline
 
 
@@ -21,7 +20,7 @@ def test_both_heads_match_the_authors():
 
 
 def parameters(experiment):
-    architecture = instantiate(Architecture, compose([experiment]), "model.network")
+    architecture = load_experiment(experiment).model.family.architecture
     return sum(p.numel() for p in Network.without_weights(architecture, 512, 32100).parameters())
 
 

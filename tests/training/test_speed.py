@@ -1,41 +1,68 @@
 """What makes training fast, checked without a clock."""
 
+import math
+
 import pytest
 import torch
+from lightning.pytorch import Callback
 from torch._dynamo.utils import counters
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.flops import gflop_per_row
-from elf_lightning.data.layout import Layout
-from elf_lightning.flow import Objective
-from elf_lightning.networks import Architecture, Network, T5Encoder
-from elf_lightning.training.cost import pass_flops
-from elf_lightning.training.optimizers import Muon, normalise_gradients
-from tests.recorded import T5_SPECIAL
+from elf_lightning import load_experiment
+from elf_lightning.layers import linear
 from tests.running import NO_SAMPLES, assert_same_run, events, fit
 
 
-def test_a_row_takes_at_most_073_of_the_authors_operations_and_runs_log_the_same_count():
-    counted = gflop_per_row("owt/elf_b")
-    assert counted <= 0.73 * 1242.7
-    denoise, decode, logits = pass_flops(Network.without_weights(Architecture(), 512, 32100), 1024)
-    assert (3.2 * denoise + 0.6 * (decode + logits) + T5Encoder().flops(1024)) / 1e9 == pytest.approx(
-        counted, rel=0.005
-    )
+def test_a_row_takes_at_most_073_of_the_authors_operations():
+    assert gflop_per_row("owt/elf_b") <= 0.73 * 1242.7
 
 
-def test_a_step_reads_nothing_back_from_the_device():
+class Counting(Callback):
+    """Counts the operations that the training steps really run, without the optimizer's."""
+
+    def __init__(self):
+        self.counter, self.total = FlopCounterMode(display=False), 0
+
+    def on_train_batch_start(self, *_):
+        self.counter.__enter__()
+
+    def on_before_optimizer_step(self, *_):
+        self.total += self.counter.get_total_flops()
+        self.counter.__exit__(None, None, None)
+
+
+def test_a_run_logs_the_operations_that_it_ran(files, monkeypatch):
+    monkeypatch.setattr(linear, "_MIN_MULTIPLIES", math.inf)  # the counter does not know oneDNN's products
+    settings = {"data.train": files / "text.txt", "data.batch_size": 10, "model.embedder": "GaussianTable"}
+    settings |= {"model.embedder.width": 8, "model.network.bottleneck": 8, "model.network.width": 64}
+    settings |= {"evaluation.judge": None, "trainer.default_root_dir": "run", "trainer.max_steps": 2}
+    counting = Counting()
+    with sdpa_kernel(SDPBackend.MATH):
+        experiment = load_experiment("text", "smoke", settings=settings)
+        experiment.trainer(callbacks=[counting]).fit(experiment.model, experiment.data)
+    assert events("run").Scalars("cost/operations")[-1].value == pytest.approx(counting.total, rel=0.05)
+
+
+def test_a_step_between_two_logged_ones_reads_nothing_back_from_the_device(files):
     """The meta device has no values, so anything that would wait for a GPU fails on it."""
-    network, objective = Network.without_weights(Architecture(1, 32, 2), 512, 100), Objective(drop_source_share=0.5)
-    optimizer, batch = (
-        Muon(list(network.named_parameters())),
-        Layout(8, 3).batch([([5, 1], [6, 1])] * 10, range(10), range(10), T5_SPECIAL),
-    )
-    draws = objective.draw(batch, 0, 512, network.device)
-    loss = objective(network, T5Encoder()(network, batch, draws.drop_source), batch, draws).loss
-    loss.backward()
-    optimizer.healthy = normalise_gradients(network.parameters(), torch.ones_like(loss), loss, 1.0).isfinite()
-    optimizer.step()
-    assert loss.is_meta and len(optimizer.state) == len(list(network.parameters()))
+
+    class OnMeta(Callback):
+        def on_train_start(self, trainer, model):
+            model.to("meta")
+            trainer.strategy.setup_optimizers(trainer)
+            model.average.start(model.network, {})
+
+        def on_train_batch_end(self, trainer, model, *_):
+            if trainer.global_step == 3:
+                assert all(moment["momentum"].is_meta for moment in trainer.optimizers[0].state.values())
+                raise StopAsyncIteration
+
+    settings = {"data.train": files / "train.jsonl", "trainer.log_every_n_steps": 4, "evaluation.num_samples": 0}
+    experiment = load_experiment("pairs", "smoke", settings=settings | {"model.objective.drop_source_share": 0.5})
+    with pytest.raises(StopAsyncIteration):
+        experiment.trainer(callbacks=[OnMeta()], accelerator="cpu").fit(experiment.model, experiment.data)
 
 
 def test_blocks_compile_once_without_a_break_and_train_the_same(jobs):

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from elf_lightning import Pipeline
-from elf_lightning.experiments import known_experiments
+from elf_lightning.settings.files import known_experiments
 from elf_lightning.weights import authors
 from tests.recorded import FOLDER, reference_pipeline
 from tests.running import checkpoint, elf, fit, refusal
@@ -163,7 +163,7 @@ def test_a_pickle_runs_no_code():
     ("value", "message"),
     [
         ({"class_path": "planted.Thing"}, "may not run code"),
-        ("planted.Thing", "damaged description"),
+        ("planted.Thing", "may not run code"),
         ({"class_path": "SharedDecoder", "depth": "${oc.env:HOME}"}, "was not loaded"),
     ],
 )

@@ -1,31 +1,34 @@
 """Writing checkpoints that are whole or absent."""
 
+import json
 import os
 import shutil
 import time
-from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.plugins import CheckpointIO
-from lightning.pytorch.utilities import rank_zero_info
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.plugins import TorchCheckpointIO
 
-from elf_lightning.atomic import replacing
-from elf_lightning.callbacks.stopping import SignalFlag, Stopped, highest
-from elf_lightning.errors import ElfError, require_at_least, require_positive
+from elf_lightning.atomic import replacing, write_text
+from elf_lightning.callbacks.stopping import signals
+from elf_lightning.core.ranks import all_reduce_max
+from elf_lightning.errors import ElfError, require, require_at_least, require_positive
+from elf_lightning.evaluation.report import Report
+from elf_lightning.training.module import language_model
 from elf_lightning.weights import checkpoints
-from elf_lightning.weights.model import Description
 
 
-class AtomicIO(CheckpointIO):
+class _AtomicIO(TorchCheckpointIO):
     """Notes a failure instead of raising it, since the other ranks are waiting and must hear of it."""
 
     failure: str | None = None
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        self.failure = None
         if not all(t.isfinite().all() for t in (*checkpoint["state_dict"].values(), *checkpoint["ema"].values())):
             self.failure = "the weights are not finite"
             return
@@ -36,59 +39,84 @@ class AtomicIO(CheckpointIO):
             cause = error if isinstance(error, OSError) else error.__context__ or error
             self.failure = getattr(cause, "strerror", None) or str(cause)
 
-    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> dict[str, Any]:
-        return torch.load(path, map_location="cpu", weights_only=True)
 
-    def remove_checkpoint(self, path: Any) -> None:
-        Path(path).unlink(missing_ok=True)
-
-
-class Checkpoints(Callback):
-    """Saves by steps, by the clock, before each evaluation, at the end, and when a signal asks the run to stop.
+class Checkpoints(Checkpoint):
+    """Saves by steps, by the clock, before each evaluation, and however training ends, short of a kill.
 
     Args:
         every_n_steps: Steps between checkpoints.
         every_n_minutes: The longest time without one.
-        keep: How many to keep. `last.ckpt` is the newest of them under a second name.
+        keep: How many to keep. `last.ckpt` is the newest of them under a second name, and `best.ckpt` is an extra.
     """
-
-    signals: SignalFlag
-    describe: Callable[[], Description]
-    is_evaluated: Callable[[Trainer], bool]
 
     def __init__(self, every_n_steps: int = 2000, every_n_minutes: float = 30.0, keep: int = 3) -> None:
         require_at_least(1, every_n_steps=every_n_steps, keep=keep)
         require_positive(every_n_minutes=every_n_minutes)
         self.every_n_steps, self.every_n_minutes, self.keep = every_n_steps, every_n_minutes, keep
+        self.dirpath: Path | None = None
+        self._tried_step: int | None = None  # None outside training
+        self._saved_at = 0.0
 
-    def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        self._saved_at = time.monotonic()
+    @property
+    def best_model_path(self) -> str:
+        """What `ckpt_path="best"` means: the best evaluated step, or else the last."""
+        found = (self.dirpath / name for name in (checkpoints.BEST, checkpoints.LAST) if self.dirpath)
+        return str(next(filter(Path.exists, found), ""))
 
-    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self.dirpath = Path(trainer.default_root_dir, checkpoints.FOLDER)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        assert self.dirpath is not None
+        other = trainer.strategy.broadcast(checkpoints.latest(self.dirpath))
+        require(
+            other is None or trainer.global_step > 0,
+            f"{other} belongs to another run. Continue that with ckpt_path, or give the Trainer another "
+            "default_root_dir.",
+        )
+        self._tried_step, self._saved_at = trainer.global_step, time.monotonic()
+        signals.listen()
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        model, step = language_model(pl_module), trainer.global_step
         overdue = time.monotonic() - self._saved_at > 60 * self.every_n_minutes
-        received, by_clock = highest(trainer, self.signals.received, overdue)
-        step = trainer.global_step
+        received, by_clock = all_reduce_max(trainer.strategy.root_device, signals.received, overdue)
         # A run that is diverging must not push out the checkpoints from before it did.
-        routine = (by_clock or step % self.every_n_steps == 0) and not module.step_was_skipped
-        if received or routine or step == trainer.max_steps or self.is_evaluated(trainer):
-            self._save(trainer)
+        routine = (by_clock or step % self.every_n_steps == 0) and not model.steps.last_was_skipped
+        if received or routine or model.is_last_step:
+            self.save(trainer)
         if received:
-            rank_zero_info(f"\nStopped and saved at step {step}. The same command continues the run.")
-            raise Stopped(received)
+            raise signals.stop(received, f"Stopped and saved at step {step}. The same command continues the run.")
 
-    def on_save_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
-        checkpoint["elf"] = self.describe().to_json()
-        checkpoint["tokenizer"] = checkpoints.pack_tokenizer(module.data.tokenizer)
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.save(trainer)
+        self._tried_step = None
 
-    def _save(self, trainer: Trainer) -> None:
-        folder = Path(trainer.default_root_dir, "checkpoints")
-        path = folder / checkpoints.step_name(trainer.global_step)
-        trainer.save_checkpoint(path, weights_only=False)
-        failure = getattr(trainer.strategy.checkpoint_io, "failure", None)
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        """Several ranks cannot save now: the others may be waiting anywhere."""
+        model = language_model(pl_module)
+        with suppress(Exception):  # the first error is the one to report
+            if trainer.world_size == 1 and not model.is_updating and not model.steps.last_was_skipped:
+                self.save(trainer)
+        self._tried_step = None
+
+    def save(self, trainer: Trainer) -> None:
+        """Save the current step of a running fit, unless that is done. Every rank must call this."""
+        folder, step = self.dirpath, trainer.global_step
+        if folder is None or self._tried_step in (None, step):
+            return
+        self._tried_step, path = step, folder / checkpoints.step_name(step)
+        usual, atomic = trainer.strategy.checkpoint_io, _AtomicIO()
+        try:
+            trainer.strategy.checkpoint_io = atomic
+            trainer.save_checkpoint(path, weights_only=False)
+        finally:
+            trainer.strategy.checkpoint_io = usual
+        failure = atomic.failure
         if trainer.is_global_zero and not failure:
             try:
-                self._make_last(path)
-                older = [old for step, old in checkpoints.numbered(folder).items() if step <= trainer.global_step]
+                _name_also(path, checkpoints.LAST)
+                older = [old for number, old in checkpoints.numbered(folder).items() if number <= step]
                 for old in older[: -self.keep]:
                     old.unlink()
             except OSError as error:
@@ -98,13 +126,29 @@ class Checkpoints(Callback):
             raise ElfError(f"Cannot save {path}: {failure}." + (f" {last} is still whole." if last else ""))
         self._saved_at = time.monotonic()
 
-    @staticmethod
-    def _make_last(path: Path) -> None:
-        link = path.with_name(".last.link")
-        link.unlink(missing_ok=True)
-        try:
-            os.link(path, link)
-            link.replace(path.with_name(checkpoints.LAST))
-        except OSError:  # mounted buckets have no links
-            with path.open("rb") as original, replacing(path.with_name(checkpoints.LAST)) as copy:
-                shutil.copyfileobj(original, copy)
+
+def keep_if_best(folder: Path, report: Report) -> None:
+    """Make the report's step `best.ckpt`, if the model's own sampler did best there and did not collapse."""
+    own, protocol = report.points[0], report.protocol
+    path, record = folder / checkpoints.step_name(report.step), folder / "best.json"
+    if own.collapsed or protocol.quality not in own.figures or not path.exists():
+        return
+    measure = {"protocol": asdict(protocol), "sampler": own.sampler}
+    best = json.loads(record.read_text()) if record.exists() else {}
+    is_comparable = {name: best.get(name) for name in measure} == measure
+    if not is_comparable or protocol.loss(own.figures) <= protocol.loss(best):
+        _name_also(path, checkpoints.BEST)
+        figure = {protocol.quality: own.figures[protocol.quality]}
+        write_text(record, json.dumps({"step": report.step} | figure | measure, indent=2) + "\n")
+
+
+def _name_also(path: Path, name: str) -> None:
+    link = path.with_name(f".{name}.link")
+    link.unlink(missing_ok=True)
+    try:
+        os.link(path, link)
+        link.replace(path.with_name(name))
+        link.unlink(missing_ok=True)  # a rename between two names of one file leaves both
+    except OSError:  # mounted buckets have no links
+        with path.open("rb") as original, replacing(path.with_name(name)) as copy:
+            shutil.copyfileobj(original, copy)

@@ -1,38 +1,42 @@
 """Sampling from the EMA while training, validating and testing."""
 
-from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities import rank_zero_warn
+from torchmetrics import Metric
 
-from elf_lightning.callbacks.ema import EMA
-from elf_lightning.callbacks.reporting import publish
-from elf_lightning.callbacks.stopping import SignalFlag
+from elf_lightning.callbacks.checkpoints import Checkpoints, keep_if_best
+from elf_lightning.callbacks.reporting import progress_line, publish
+from elf_lightning.callbacks.stopping import signals
+from elf_lightning.configurable import Configurable
 from elf_lightning.core.ranks import gather_or_raise
-from elf_lightning.data.modules import RowDataModule
+from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.errors import ElfError, require, require_at_least
 from elf_lightning.evaluation import published, sweep
 from elf_lightning.evaluation.evaluator import Evaluator, Record
-from elf_lightning.evaluation.examples import Examples, data_name
-from elf_lightning.evaluation.judge import GPT2_LARGE, Judge
-from elf_lightning.evaluation.report import Protocol, Report
-from elf_lightning.evaluation.scores import Figures, Quality
+from elf_lightning.evaluation.examples import Examples, trained_share
+from elf_lightning.evaluation.judge import Judge
+from elf_lightning.evaluation.report import Protocol, Report, run_settings
+from elf_lightning.evaluation.scores import GPT2_LARGE, LABELS, Figures
 from elf_lightning.evaluation.sweep import Sweep
-from elf_lightning.flow import Sampler
-from elf_lightning.layers.compilation import accelerate
-from elf_lightning.pipeline import Pipeline
-from elf_lightning.weights.model import Description
+from elf_lightning.settings.mappings import without
+from elf_lightning.settings.slots import describe
+from elf_lightning.training.module import LanguageModel, language_model
+from elf_lightning.weights import checkpoints
+
+_FOR_PAIRS = ("bleu", "bleu_cased", "chrf", "rouge1", "rouge2", "rougeL")
 
 
-class Generation(Callback):
-    """Samples and scores the model: periodically, at the end of training, and in `elf validate` and `elf test`.
+class Generation(Configurable, Callback):
+    """Samples and scores the model: periodically, at the end of training, and in `validate` and `test`.
 
     Args:
-        every_n_steps: Steps between evaluations while training. Unset, only the last step is evaluated.
+        every_n_steps: Steps between evaluations while training. Unset, only the last step is evaluated. Where another
+            callback monitors a figure of the samples, each validation is evaluated too.
         num_samples: Samples for each sampler and seed. For pairs, the first rows of the validation data. 0 turns
             sampling off while training.
         sweep: Values for any of the sampler's settings, such as {guidance: [1, 2, 3]}, or a list of such grids.
@@ -40,17 +44,15 @@ class Generation(Callback):
         test_samples: `num_samples` for `elf test`. Unset, it is 1,000 for text and every row for pairs.
         test_sweep: `sweep` for `elf test`.
         seeds: Seeds of the samples. Several give standard errors.
-        judge: The causal language model behind Gen. PPL and entropy, as a hub name or a folder. Unset, there is none.
-        quality: The figure that ranks the points.
+        judge: The causal language model behind Gen. PPL and entropy, as a hub name or a folder. `auto` is GPT-2-large
+            for text, and none for pairs. Unset, there is none.
+        quality: The figure that ranks points and checkpoints. `auto` is gen_ppl for text, and bleu for pairs.
+        metrics: Your own torchmetrics, by the name of their figure. Each is updated with the texts, and for pairs with
+            their references too.
+        prompt_tokens: For text: continue the first so many tokens of held-out rows, instead of writing from nothing.
         batch_size: Samples at a time on a device. It changes the memory needed, not the samples.
         paper_system: The system in the paper's results that `elf test` compares this model with.
     """
-
-    sampler: Sampler
-    run_name: str
-    ema: EMA
-    signals: SignalFlag
-    describe: Callable[[], Description]
 
     def __init__(
         self,
@@ -60,107 +62,206 @@ class Generation(Callback):
         test_samples: int | None = None,
         test_sweep: Sweep | None = None,
         seeds: list[int] = [0],  # noqa: B006 (never changed, and `--help` shows it)
-        judge: str | None = GPT2_LARGE,
-        quality: Quality = "gen_ppl",
+        judge: str | None = "auto",
+        quality: str = "auto",
+        metrics: dict[str, Metric] | None = None,
+        prompt_tokens: int | None = None,
         batch_size: int | None = None,
         paper_system: str | None = None,
     ) -> None:
         require_at_least(1, every_n_steps=every_n_steps, test_samples=test_samples, batch_size=batch_size)
         require(seeds and len(set(seeds)) == len(seeds), "evaluation.seeds must hold one or more different seeds.")
-        require_at_least(0, num_samples=num_samples, seeds=min(seeds))
+        require_at_least(0, num_samples=num_samples, seed=min(seeds))
+        require_at_least(1, prompt_tokens=prompt_tokens)
+        known = ["auto", *LABELS, *(metrics or ())]
+        require(quality in known, f"evaluation.quality must be one of {', '.join(known)}, not '{quality}'.")
         self.every_n_steps, self.seeds, self.batch_size = every_n_steps, seeds, batch_size
         self.counts = {"validation": num_samples, "test": test_samples}
         self.sweeps = {"validation": sweep or {}, "test": test_sweep or {}}
-        self.judge_name, self.quality, self.paper_system = judge, quality, paper_system
+        self._judge_name, self._quality, self.paper_system = judge, quality, paper_system
+        self.metrics, self.prompt_tokens = metrics or {}, prompt_tokens
         self.judge: Judge | None = None
         self.report: Report | None = None
         self.shown: list[Record] = []
-        self._real: dict[str, Figures] = {}
+        self.folder: Path | None = None  # of the latest evaluation
+        self._tried_step: int | None = None
+        self._real: dict[Protocol, Figures] = {}
 
-    def load_judge(self, split: str = "validation") -> None:
-        if self.judge is None and self.judge_name and self.counts[split] != 0:
-            self.judge = Judge(self.judge_name)
+    def judge_name(self, has_source: bool) -> str | None:
+        return self._judge_name if self._judge_name != "auto" else None if has_source else GPT2_LARGE
 
-    def check(self, data: RowDataModule, split: str) -> None:
+    def load_judge(self, has_source: bool, split: str = "validation") -> None:
+        if self.judge is None and self.counts[split] != 0 and (name := self.judge_name(has_source)):
+            self.judge = Judge(name)
+
+    def fetch_judge(self, has_source: bool) -> None:
+        """Download the judge, so that a job can then run offline."""
+        self.load_judge(has_source)
+        self.judge = None
+
+    def samplers(self, model: LanguageModel, split: str) -> list[BaseSampler]:
+        conditioned = model.layout.has_source or self.prompt_tokens is not None
+        found = sweep.samplers(model.sampler if conditioned else model.sampler.unconditional(), self.sweeps[split])
+        for sampler in found:
+            sampler.check(conditioned)
+        return found
+
+    def check(self, model: LanguageModel, split: str) -> None:
         """Fail now on whatever would fail at the first evaluation."""
-        samplers = sweep.samplers(self.sampler, self.sweeps[split])
-        if not data.layout.has_source:
-            require(all(s.source_guidance == 1 for s in samplers), "source_guidance needs a source, and text has none.")
-            require(self.quality in ("gen_ppl", "valid"), f"evaluation.quality {self.quality} needs pairs.")
+        self.samplers(model, split)
+        has_source = model.layout.has_source
+        require(has_source or self._quality not in _FOR_PAIRS, f"evaluation.quality {self._quality} needs pairs.")
         if self.counts[split] != 0:
-            require(self.judge_name or self.quality != "gen_ppl", "Gen. PPL needs a judge. Set --evaluation.judge.")
-            Examples.of(data, split, self.counts[split])
-            self.load_judge(split)
+            self._examples(model, split)
+            self.load_judge(has_source, split)
 
-    def would_repeat(self, report: Report, data: RowDataModule) -> bool:
+    def protocol(self, model: LanguageModel, split: str) -> Protocol:
+        layout, count = model.layout, self._examples(model, split).count
+        quality = self._quality if self._quality != "auto" else "bleu" if layout.has_source else "gen_ppl"
+        is_own_loss = quality in self.metrics and self.metrics[quality].higher_is_better is False
+        judge, data = self.judge_name(layout.has_source), model.data.name_of(split)
+        return Protocol(
+            layout.task,
+            layout.length,
+            layout.source_length,
+            judge,
+            quality,
+            count,
+            data,
+            is_own_loss,
+            self.prompt_tokens,
+        )
+
+    def _examples(self, model: LanguageModel, split: str) -> Examples:
+        return Examples.of(model.data, split, self.counts[split], self.prompt_tokens)
+
+    def would_repeat(self, report: Report, model: LanguageModel) -> bool:
         """Whether a validation of the same weights would only make this report again."""
-        samplers = sweep.samplers(self.sampler, self.sweeps["validation"])
-        same_points = [point.sampler for point in report.points] == list(
-            map(asdict, samplers)
-        ) and report.seeds == self.seeds
-        return same_points and report.protocol == self._protocol(data, "validation")
+        own = list(map(asdict, self.samplers(model, "validation")))
+        # A setting that the report does not know came later, and its default does what was done then.
+        defaults = asdict(type(model.sampler)())
+        same_points = [defaults | dict(point.sampler) for point in report.points] == own and report.seeds == self.seeds
+        return same_points and report.protocol == self.protocol(model, "validation")
 
-    def is_due(self, trainer: Trainer) -> bool:
-        step, every = trainer.global_step, self.every_n_steps
-        return self.counts["validation"] != 0 and (step == trainer.max_steps or bool(every and step % every == 0))
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        settings = without(describe(self, Generation), "class_path", "metrics")
+        language_model(pl_module).ledger.add_section("evaluation", settings)
 
-    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
-        if not self.is_due(trainer):
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.check(language_model(pl_module), "validation")
+        self._tried_step, self.report = trainer.global_step, None
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        model, every = language_model(pl_module), self.every_n_steps
+        if model.is_last_step or (every and trainer.global_step % every == 0):
+            self._while_training(trainer, model, is_last=model.is_last_step)
+            self._log(model, "samples")
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._while_training(trainer, language_model(pl_module), is_last=True)  # a callback may have stopped the run
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.state.fn != "fit":
+            signals.listen()
+
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        signals.listen()
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        model, monitored = language_model(pl_module), (getattr(c, "monitor", None) for c in trainer.callbacks)  # type: ignore[attr-defined]
+        if trainer.state.fn != "fit":
+            self.evaluate(trainer, model, "validation")
+        elif not trainer.sanity_checking and any(str(name).startswith("samples/") for name in monitored):
+            self._while_training(trainer, model, is_last=False)
+        self._log(model, "samples", sync_dist=True)
+
+    def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.evaluate(trainer, language_model(pl_module), "test")
+        self._log(language_model(pl_module), "test", sync_dist=True)
+
+    def _log(self, model: LanguageModel, section: str, sync_dist: bool = False) -> None:
+        """For other callbacks and for the caller. The loggers have had the figures, under the model's own step."""
+        if (report := self.report) is None or report.step != model.describe().step:
             return
-        self.ema.install(module)
+        own = report.points[0]
+        figures = own.figures | {"collapsed": float(own.collapsed)}
+        # Samples that are all empty have no Gen. PPL. A callback that monitors it must still find a figure.
+        figures.setdefault(report.protocol.quality, torch.finfo().max)
+        to_caller = model.trainer.state.fn != "fit" and not model.ledger.settings
+        for name, value in figures.items():
+            on_bar = name == report.protocol.quality and name in own.figures
+            model.log(f"{section}/{name}", float(value), on_bar, None if to_caller else False, sync_dist=sync_dist)
+
+    def _while_training(self, trainer: Trainer, model: LanguageModel, is_last: bool) -> None:
+        if self.counts["validation"] == 0 or self._tried_step == trainer.global_step:
+            return
+        self._tried_step = trainer.global_step
+        savers = [saver for saver in trainer.checkpoint_callbacks if isinstance(saver, Checkpoints)]
+        for saver in savers:
+            saver.save(trainer)
+        signals.stop_if_received(trainer)
         try:
-            self.evaluate(trainer, module, "validation")
+            report = self.evaluate(trainer, model, "validation")
         except ElfError as error:
             message = f"The evaluation at step {trainer.global_step} failed: {error}"
-            require(trainer.global_step < trainer.max_steps, f"{message}\nTraining is complete and saved.")
+            require(not is_last, f"{message}\nTraining is complete{' and saved' if savers else ''}.")
             rank_zero_warn(f"{message}\nTraining goes on.")
+            return
+        if savers and trainer.is_global_zero:
+            keep_if_best(Path(trainer.default_root_dir, checkpoints.FOLDER), report)
+        if trainer.progress_bar_callback and trainer.is_global_zero:
+            trainer.progress_bar_callback.print(progress_line(report))
 
-    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
-        if trainer.state.fn != "fit":
-            self.evaluate(trainer, module, "validation")
-
-    def on_test_end(self, trainer: Trainer, module: Any) -> None:
-        self.evaluate(trainer, module, "test")
-
-    def evaluate(self, trainer: Trainer, module: Any, split: str) -> None:
+    def evaluate(self, trainer: Trainer, model: LanguageModel, split: str) -> Report:
         """A signal gives the evaluation up. While training, its step was saved before it began."""
         try:
-            self._evaluate(trainer, module, split)
+            with torch.no_grad(), torch.autocast("cuda" if model.device.type == "cuda" else "cpu", enabled=False):
+                report = self._evaluate(trainer, model, split)
         except ElfError:
-            self.signals.stop_if_received(trainer)
+            signals.stop_if_received(trainer)
             raise
-        self.signals.stop_if_received(trainer)
+        signals.stop_if_received(trainer)
+        return report
 
-    @torch.no_grad()
-    def _evaluate(self, trainer: Trainer, module: Any, split: str) -> None:
-        data, description, protocol = module.data, self.describe(), self._protocol(module.data, split)
-        network, folder = module.evaluated, _new_folder(trainer, split, description.step)
-        accelerate(network, module.bf16, module.compiles)
+    def _evaluate(self, trainer: Trainer, model: LanguageModel, split: str) -> Report:
+        require(self.counts[split] != 0, "evaluation.num_samples is 0: there is nothing to score.")
+        self.check(model, split)
+        data, description, protocol = model.data, model.describe(), self.protocol(model, split)
+        samplers, folder = self.samplers(model, split), _new_folder(trainer, split, description.step)
         evaluator = Evaluator(
-            Pipeline(network, module.embedder, data.tokenizer, data.layout, self.sampler),
-            Examples.of(data, split, self.counts[split]),
+            model.pipeline(),
+            self._examples(model, split),
             self.judge,
-            self.quality,
+            protocol.quality,
+            self.metrics,
             self.batch_size,
-            check=lambda: require(not self.signals.received, "The run was asked to stop."),
+            check=lambda: require(not signals.received, "The run was asked to stop."),
         )
-        if split not in self._real:
-            self._real[split] = evaluator.real()
-        real = self._real[split]
+        if protocol not in self._real:
+            self._real[protocol] = evaluator.real()
+        real = self._real[protocol]
         yardstick = real or ({"entropy": published.OWT_ENTROPY} if published.paper_task(protocol) else {})
-        result = evaluator.sweep(sweep.samplers(self.sampler, self.sweeps[split]), self.seeds, yardstick, folder)
-        report = Report(self.run_name, description.step, protocol, result.points, real, self.seeds, description.cost)
+        result = evaluator.sweep(samplers, self.seeds, yardstick, folder)
+        report = Report(
+            Path(trainer.default_root_dir).resolve().name,
+            description.step,
+            protocol,
+            result.points,
+            real,
+            self.seeds,
+            description.cost,
+            family=description.family,
+            trained_share=trained_share(data, split, description.data_digest),
+            settings=run_settings(description.settings),
+        )
         metrics = None
         if trainer.state.fn != "fit":
-            metrics = result.signatures | module.held_out_losses
-            metrics["paper"] = published.paper_figures(protocol, self.paper_system, asdict(self.sampler)) or None
+            metrics = result.signatures | model.held_out_losses
+            metrics["paper"] = published.paper_figures(protocol, self.paper_system, asdict(samplers[0])) or None
             metrics |= {"scored_on": data.origin(split)[0], "settings": description.settings}
         gather_or_raise(lambda: publish(trainer, report, split, folder, result.shown, metrics))
-        self.report, self.shown = report, next(iter(result.shown.values()))
-
-    def _protocol(self, data: RowDataModule, split: str) -> Protocol:
-        layout, count, name = data.layout, Examples.of(data, split, self.counts[split]).count, data_name(data, split)
-        return Protocol(layout.task, layout.length, layout.source_length, self.judge_name, self.quality, count, name)
+        self.report, self.shown, self.folder = report, next(iter(result.shown.values())), folder
+        return report
 
 
 def _new_folder(trainer: Trainer, split: str, step: int) -> Path:

@@ -12,7 +12,6 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from elf_lightning import __version__
 from elf_lightning.atomic import write_text
 from elf_lightning.callbacks.dashboard import show_overview
-from elf_lightning.callbacks.monitor import log
 from elf_lightning.evaluation import plots, tables
 from elf_lightning.evaluation.evaluator import Record
 from elf_lightning.evaluation.markup import Table
@@ -21,6 +20,11 @@ from elf_lightning.evaluation.report import REPORT, Report
 from elf_lightning.evaluation.scores import LABELS, Figures
 
 METRICS = "metrics.json"
+_ALL_EMPTY = (
+    "Every sample is empty: so far the model has learned only that most positions end a text. Train for longer "
+    "(--trainer.max_steps), or make the rows no longer than your texts need (--data.length). In a short run, also "
+    "leave --ema.warmup on."
+)
 
 
 def publish(
@@ -30,8 +34,8 @@ def publish(
     if not trainer.is_global_zero:
         return
     root, own, figures = Path(trainer.default_root_dir), report.points[0], plots.draw([report])
-    # A test of one sampler does not take the place of the frontier from training.
-    is_frontier = split == "validation" or len(report.points) > 1 or not (root / REPORT).exists()
+    # A test does not take the place of the frontier from training.
+    is_frontier = split == "validation" or not (root / REPORT).exists() or _shows_a_test(root)
     for target in (folder, root) if is_frontier else (folder,):
         plots.save(figures, target)
         report.save(target)
@@ -58,6 +62,18 @@ def publish(
     show(trainer.loggers, {f"{section}/{name}": figure for name, figure in figures.items()}, texts, report.step)
 
 
+def _shows_a_test(root: Path) -> bool:
+    if not (root / METRICS).exists() or (root / "checkpoints").exists():
+        return False
+    return json.loads((root / METRICS).read_text())["protocol"]["data"] == Report.load(root).protocol.data
+
+
+def log(trainer: Trainer, figures: dict[str, float], prefix: str, step: int) -> None:
+    for logger in trainer.loggers:
+        logger.log_metrics({f"{prefix}/{name}": value for name, value in figures.items()}, step)
+        logger.save()
+
+
 def show(loggers: Iterable[Any], figures: dict[str, Any], texts: dict[str, str], step: int) -> None:
     for logger in loggers:
         if isinstance(logger, TensorBoardLogger):
@@ -73,6 +89,13 @@ def _samples_table(records: list[Record]) -> str:
     columns = columns if "source" in records[0] else {"generated": "Sample"}
     rows = [[str(record["id"]), *(record[key] for key in columns)] for record in records]
     return Table(["№", *columns.values()], rows).markdown(aligned=False)
+
+
+def progress_line(report: Report) -> str:
+    own = report.points[0]
+    names = [name for name in dict.fromkeys([report.quality, report.entropy]) if name in own.figures]
+    figures = [f"{LABELS.get(name, name)} {tables.cell(name, own.figures)}" for name in names]
+    return f"Step {report.step:,}: {', '.join([*figures, *['collapsed'] * own.collapsed])}"
 
 
 def summary(report: Report, shown: list[Record], paper_system: str | None = None) -> str:
@@ -91,6 +114,8 @@ def summary(report: Report, shown: list[Record], paper_system: str | None = None
             [LABELS[name], tables.cell(name, report.points[0].figures), f"{value:g}"] for name, value in paper.items()
         ]
         lines += ["", Table(["", "Ours", f"The paper's {paper_system}"], rows).text()]
+    if all(point.figures.get("empty") == 1 for point in report.points):
+        lines += ["", _ALL_EMPTY]
     return "\n".join(lines)
 
 

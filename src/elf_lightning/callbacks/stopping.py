@@ -1,11 +1,13 @@
 """Stopping at an optimizer step, on all ranks, whichever of them a signal reaches."""
 
 import signal
-from typing import Any
+import threading
+from types import FrameType
 
-import torch
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Trainer
 from lightning.pytorch.utilities import rank_zero_info
+
+from elf_lightning.core.ranks import all_reduce_max
 
 _SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SIGUSR1") if hasattr(signal, name)]
 
@@ -17,44 +19,32 @@ class Stopped(SystemExit):
         super().__init__(128 + received)
 
 
-def highest(trainer: Trainer, *values: int) -> list[int]:
-    """Each value's maximum over the ranks."""
-    if trainer.world_size == 1:
-        return list(values)
-    tensor = torch.tensor(values, device=trainer.strategy.root_device)
-    torch.distributed.all_reduce(tensor, torch.distributed.ReduceOp.MAX)
-    return tensor.tolist()
-
-
-class SignalFlag(Callback):
-    """While a Trainer runs, SIGTERM, SIGUSR1 and Ctrl-C only set `received`. Lightning's handlers save nothing."""
+class SignalFlag:
+    """SIGTERM, SIGUSR1 and Ctrl-C only set `received`. Lightning's own handlers save nothing."""
 
     def __init__(self) -> None:
         self.received = 0
-        self._previous: dict[int, Any] = {}
 
-    def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        self._previous = {number: signal.signal(number, self._note) for number in _SIGNALS}
+    def listen(self) -> None:
+        """Until the running Trainer ends, which restores the handlers that it found."""
+        self.received = 0
+        if threading.current_thread() is threading.main_thread():
+            for number in _SIGNALS:
+                signal.signal(number, self._note)
 
-    def on_validation_start(self, trainer: Trainer, module: Any) -> None:
-        if trainer.state.fn != "fit":  # the Trainer restores the earlier handlers as it ends
-            self.on_train_start(trainer, module)
+    def _note(self, number: int, frame: FrameType | None) -> None:
+        self.received = number
 
-    def on_test_start(self, trainer: Trainer, module: Any) -> None:
-        self.on_train_start(trainer, module)
+    def stop(self, received: int, message: str) -> Stopped:
+        self.received = 0
+        rank_zero_info(f"\n{message}")
+        return Stopped(received)
 
     def stop_if_received(self, trainer: Trainer) -> None:
         """Every rank must call this, at a point where no training is unsaved."""
-        if received := highest(trainer, self.received)[0]:
-            rank_zero_info("\nStopped. No training is lost, and the same command continues.")
-            raise Stopped(received)
+        if received := all_reduce_max(trainer.strategy.root_device, self.received)[0]:
+            raise self.stop(received, "Stopped. No training is lost, and the same command continues.")
 
-    def _note(self, number: int, frame: Any) -> None:
-        self.received = number
 
-    def on_train_end(self, trainer: Trainer, *_: Any) -> None:
-        while self._previous:
-            signal.signal(*self._previous.popitem())
-
-    def on_exception(self, trainer: Trainer, *_: Any) -> None:
-        self.on_train_end(trainer)
+#: A process has one handler for each signal, and so one flag.
+signals = SignalFlag()

@@ -1,6 +1,9 @@
 """The subcommands of `elf`. Each module has a `main(command, arguments)`."""
 
 import argparse
+import shlex
+from collections.abc import Callable
+from pathlib import Path
 from typing import NoReturn
 
 from elf_lightning.errors import ElfError
@@ -11,8 +14,12 @@ WEIGHTS_HELP = "A checkpoint, a run's folder, an exported folder, a hub name, or
 class Parser(argparse.ArgumentParser):
     """Takes no abbreviations, and reports bad input like every other error."""
 
-    def __init__(self, command: str, description: str | None = None, add_help: bool = True) -> None:
-        super().__init__(f"elf {command}", description=description, allow_abbrev=False, add_help=add_help)
+    def __init__(self, command: str, description: str | None = None, more_help: Callable[[], str] = str) -> None:
+        super().__init__(f"elf {command}", description=description, allow_abbrev=False)
+        self.more_help = more_help
+
+    def format_help(self) -> str:
+        return super().format_help() + self.more_help()
 
     def error(self, message: str) -> NoReturn:
         raise ElfError(f"{message}. See `{self.prog} --help`.")
@@ -34,3 +41,15 @@ def quiet_transformers(needed: bool = True) -> None:
         from transformers.utils.logging import set_tqdm_hook
 
         set_tqdm_hook(lambda bar, arguments, options: bar(*arguments, **options | {"disable": True}))
+
+
+def say(text: str) -> None:
+    """Print once, however many processes the job has."""
+    from elf_lightning.stages.folders import is_first_process
+
+    if is_first_process():
+        print(text, flush=True)
+
+
+def point_to_tensorboard(folder: Path) -> None:
+    say(f"To see it all: tensorboard --logdir {shlex.quote(str(folder))}")

@@ -3,25 +3,24 @@
 from collections.abc import Sequence
 
 from elf_lightning.callbacks.reporting import summary
-from elf_lightning.commands.fit import say
-from elf_lightning.commands.inheriting import resolve, run_folder
-from elf_lightning.commands.parsing import Inputs
-from elf_lightning.commands.stage import Stage
+from elf_lightning.commands import arguments, quiet_transformers, say
 from elf_lightning.errors import require
+from elf_lightning.stages.job import Job
+from elf_lightning.stages.stage import Stage
 
-_IN_A_TEST = {"--evaluation.num_samples": "--evaluation.test_samples", "--evaluation.sweep": "--evaluation.test_sweep"}
+_IN_A_TEST = {"evaluation.num_samples": "evaluation.test_samples", "evaluation.sweep": "evaluation.test_sweep"}
 
 
-def main(command: str, arguments: Sequence[str]) -> None:
-    inputs = Inputs.parse(command, arguments, _IN_A_TEST if command == "test" else None)
-    require(inputs.weights or inputs.ckpt_path, f"Name the model to {command} with --weights or --ckpt_path.")
-    cli, settings, weights = resolve(command, inputs)
-    assert weights is not None
-    folder = run_folder(settings, inputs, weights.name, f"-{command}")
+def main(command: str, words: Sequence[str]) -> None:
+    given, split = arguments.read(command, words), "test" if command == "test" else "validation"
+    require(given["weights"] or given["ckpt_path"], f"Name the model to {command} with --weights or --ckpt_path.")
+    given["flags"] = arguments.renamed(given["flags"], _IN_A_TEST if split == "test" else {})
+    job = Job(**given)
+    assert job.model is not None
+    quiet_transformers()
+    folder = job.folder(f"-{command}", of_the_model=True)
     # A run's own frontier and metrics are always the EMA's.
-    stage = Stage(cli, settings, folder / "raw_weights" if inputs.raw_weights else folder)
-    stage.evaluate(weights, "test" if command == "test" else "validation")
-    generation, report = stage.generation, stage.generation.report
-    assert report is not None
-    say(summary(report, generation.shown, generation.paper_system))
-    say(f"\nThe samples and figures are in {stage.folder}")
+    stage = Stage(job.experiment(job.model.description.predates), folder / "raw_weights" if job.raw_weights else folder)
+    report = stage.evaluate(job.model, split)
+    say(summary(report, stage.generation.shown, stage.generation.paper_system))
+    say(f"\nThe samples and figures are in {stage.generation.folder}")

@@ -4,10 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from elf_lightning.commands import Parser
-from elf_lightning.experiments import compose
-from elf_lightning.pipeline import Pipeline
-from elf_lightning.weights.export import export
-from elf_lightning.weights.loader import load_weights
 
 
 def main(command: str, arguments: Sequence[str]) -> None:
@@ -15,7 +11,12 @@ def main(command: str, arguments: Sequence[str]) -> None:
     parser.add_weights()
     parser.add_argument("--output", type=Path, required=True, metavar="FOLDER", help="A new or empty folder.")
     options = parser.parse_args(arguments)
+    # Only now, so that --help does not wait for them.
+    from elf_lightning.pipeline import Pipeline
+    from elf_lightning.weights.export import export
+    from elf_lightning.weights.loader import load_weights
+
     weights = load_weights(options.weights, options.config)
-    settings = compose(options.config, weights.description.settings)
-    export(weights, settings, Pipeline.from_weights(weights, options.config).network, options.output.resolve())
+    pipeline = Pipeline.from_weights(weights, options.config)
+    export(weights, pipeline.family, pipeline.network, pipeline.sampler, pipeline.layout, options.output.resolve())
     print(f"Exported to {options.output}")

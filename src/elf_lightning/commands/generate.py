@@ -2,102 +2,124 @@
 
 import signal
 import sys
+from argparse import BooleanOptionalAction
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import fields, replace
 from itertools import count
 from pathlib import Path
-from typing import Any, TextIO
-
-from docstring_parser import parse
-from tqdm import tqdm
+from typing import TYPE_CHECKING, Any, TextIO
 
 from elf_lightning.commands import Parser, quiet_transformers
-from elf_lightning.data.lines import is_text, json_line
-from elf_lightning.data.texts import one_line, read_texts, writes_json_lines
+from elf_lightning.commands.help import sampler_help
 from elf_lightning.errors import require, require_at_least
-from elf_lightning.flow import Sampler
-from elf_lightning.pipeline import Pipeline, Sample
-from elf_lightning.weights.loader import locate
+
+if TYPE_CHECKING:
+    from elf_lightning.pipeline import Sample
 
 
 def _parser() -> Parser:
-    parser = Parser("generate", "Write text with a trained model.")
+    parser = Parser("generate", "Write text with a trained model.", more_help=sampler_help)
     parser.add_weights()
     what = parser.add_mutually_exclusive_group()
-    what.add_argument("--num_samples", type=int, help="How many texts, from a model that takes no source. Default 1.")
     what.add_argument("--source", action="append", metavar="TEXT", help="A source for a pair model. May repeat.")
-    what.add_argument("--input", type=Path, metavar="FILE", help="Sources: one on each line, or a table's column.")
-    parser.add_argument("--source_column", help="That column, where --input is a table. Default: source.")
+    what.add_argument(
+        "--prompt",
+        action="append",
+        metavar="TEXT",
+        help="For a text model, a text to continue. <gap:3> in it is filled with 3 tokens, and <gap:2-5> with 2 to 5. "
+        "<end> ends the text. May repeat.",
+    )
+    what.add_argument("--input", type=Path, metavar="FILE", help="Sources or prompts: one a line, or a table's column.")
+    parser.add_argument("--source_column", help="That column, where --input is a table. Default: source, or prompt.")
+    parser.add_argument("--num_samples", type=int, metavar="N", help="How many texts, or how many for each. Default 1.")
+    parser.add_argument(
+        "--candidates", type=int, metavar="N", help="Draw N for each text, and keep the one that agrees best with all."
+    )
+    parser.add_argument(
+        "--rewrite", type=float, metavar="STRENGTH", help="Noise each prompt this far, from 0 to 1, and denoise it."
+    )
     parser.add_argument(
         "--output", type=Path, metavar="FILE", help="JSON Lines if it ends in .jsonl, else plain lines. Default: print."
     )
     parser.add_argument("--seed", type=int, default=0, help="With a sample's number, it fixes the sample. Default 0.")
     parser.add_argument("--batch_size", type=int, help="Samples at a time. It changes the memory, not the samples.")
     parser.add_argument("--device", help="Such as cpu or cuda:1. Default: a GPU if there is one.")
-    parser.add_argument("--compile", action="store_true", help="Compile the blocks, for many samples on a GPU.")
+    parser.add_argument("--precision", choices=["32-true", "bf16-mixed"], help="Default: bf16 on a GPU that has it.")
+    parser.add_argument(
+        "--compile", action=BooleanOptionalAction, help="Compile the blocks. Default: for a large request on a GPU."
+    )
     parser.add_argument("--trajectory", action="store_true", help="Also show the decoded prediction at each step.")
     parser.add_argument("--raw_weights", action="store_true", help="Use the raw weights instead of the EMA.")
-    sampler = parser.add_argument_group("sampler", "Each defaults to the model's own.")
-    helps = {setting.arg_name: setting.description for setting in parse(Sampler.__doc__ or "").params}
-    for field in fields(Sampler):
-        choices = getattr(field.type, "__args__", None)
-        metavar = None if choices else "N"
-        options: dict[str, Any] = {"type": type(field.default), "choices": choices, "metavar": metavar}
-        sampler.add_argument(f"--sampler.{field.name}", help=helps[field.name], **options)
     return parser
 
 
 def main(command: str, arguments: Sequence[str]) -> None:
-    options = _parser().parse_args(arguments)
+    options, rest = _parser().parse_known_args(arguments)
+    # Only now, so that --help does not wait for them.
+    from tqdm import tqdm
+
+    from elf_lightning.data.lines import is_text, json_line
+    from elf_lightning.data.texts import one_line, read_texts, writes_json_lines
+    from elf_lightning.pipeline import Pipeline
+    from elf_lightning.settings.flags import read_flags
+    from elf_lightning.weights.loader import locate
+
+    asked = dict(read_flags(rest))
+    for key in asked:
+        require(key.startswith("sampler."), f"There is no option --{key}. See `elf generate --help`.")
+    asked = {key.removeprefix("sampler."): value for key, value in asked.items()}
+    asked |= {} if options.candidates is None else {"candidates": options.candidates}
     require_at_least(1, num_samples=options.num_samples)
-    sources, output = options.source, options.output
-    require(all(map(is_text, sources or [])), "--source is not UTF-8 text.")
+    given, output, plain = options.source or options.prompt, options.output, not writes_json_lines(options.output)
+    require(all(map(is_text, given or [])), f"--{'source' if options.source else 'prompt'} is not UTF-8 text.")
     require(options.input or not options.source_column, "--source_column needs --input.")
-    if options.input:
-        sources = read_texts(options.input, options.source_column, "source")
-        require(any(sources), f"{options.input} is empty.")
-    plain = not writes_json_lines(output)
     if output:
         require(
             not (plain and options.trajectory), "Plain lines have no room for --trajectory. Write to a .jsonl file."
         )
         require(not output.exists() or output.is_file(), f"--output {output} is not a regular file.")
-        for given in filter(None, (options.input, locate(options.weights))):
-            require(not (output.exists() and output.samefile(given)), f"--output would overwrite its input, {given}.")
+        for read in filter(None, (options.input, locate(options.weights))):
+            require(not (output.exists() and output.samefile(read)), f"--output would overwrite its input, {read}.")
 
-    quiet_transformers(needed=sources is not None)
-    pipeline = Pipeline.from_pretrained(options.weights, options.config, options.device, options.raw_weights)
-    pipeline.to(pipeline.network.device, options.compile)
-    flags = {field.name: getattr(options, f"sampler.{field.name}") for field in fields(Sampler)}
-    sampler = replace(pipeline.sampler, **{name: value for name, value in flags.items() if value is not None})
-    total = len(sources) if sources else options.num_samples or 1
-    batches = pipeline.stream(
-        range(total), sources, sampler, options.seed, options.batch_size, None, options.trajectory
+    quiet_transformers(needed=bool(given or options.input))
+    pipeline = Pipeline.from_pretrained(
+        options.weights, options.config, options.device, options.raw_weights, options.precision, options.compile
     )
-
-    cut = 0
+    name = "source" if pipeline.layout.has_source else "prompt"
+    require(name == "source" or not options.source, "This model takes no source. Give it a text with --prompt.")
+    require(name == "prompt" or not options.prompt, "This model was trained on pairs. Give it a --source.")
+    if options.input:
+        given = read_texts(options.input, options.source_column, name)
+        require(any(given), f"{options.input} is empty.")
+    each = options.num_samples or 1
+    require_at_least(1, num_samples=each * len(given or [""]))
+    texts = given and [text for text in given for _ in range(each)]
+    total, joined = len(texts) if texts else each, 0
+    batches = pipeline.stream(
+        range(total), texts, asked, options.seed, options.batch_size, None, options.trajectory, options.rewrite
+    )
     with _keeping(output) as file, tqdm(None, "Sampling", total, leave=False, unit=" samples", disable=None) as bar:
+        # On a terminal a text keeps its line breaks. A file or a pipe gets one line for each.
+        line = str if file.isatty() else one_line
         for batch in batches:
             with tqdm.external_write_mode():
                 for sample in batch:
-                    cut += sample.source_cut
                     for step, text in enumerate(sample.trajectory or [], 1):
-                        print(f"[sample {sample.index}, step {step}/{sampler.steps}] {text}")
-                    file.write(one_line(sample.text) + "\n" if plain else json_line(_record(sample, sources)))
+                        print(f"[sample {sample.index}, step {step}/{len(sample.trajectory or [])}] {one_line(text)}")
+                    joined += plain and line(sample.text) != sample.text
+                    file.write(line(sample.text) + "\n" if plain else json_line(_record(sample, name, texts)))
                 file.flush()
             bar.update(len(batch))
-    if cut:
-        print(
-            f"{cut} of {total} sources were cut to the model's {pipeline.layout.source_length} tokens.", file=sys.stderr
-        )
+    if joined:
+        print(f"{joined} of {total} texts had their lines joined. --output FILE.jsonl keeps them.", file=sys.stderr)
     if output:
         print(f"Wrote {total} samples to {output}", file=sys.stderr)
 
 
-def _record(sample: Sample, sources: list[str] | None) -> dict[str, Any]:
+def _record(sample: "Sample", name: str, texts: list[str] | None) -> dict[str, Any]:
     record: dict[str, Any] = {"id": sample.index, "generated": sample.text}
-    record |= {"source": sources[sample.index], "source_cut": sample.source_cut} if sources else {}
+    record |= {name: texts[sample.index]} if texts else {}
+    record |= {"source_cut": sample.source_cut} if name == "source" else {}
     return record | ({"trajectory": sample.trajectory} if sample.trajectory else {})
 
 

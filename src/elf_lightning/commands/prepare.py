@@ -1,11 +1,20 @@
-"""`elf prepare`: tokenise ahead of a job."""
+"""`elf prepare`: download and tokenise ahead of a job."""
 
 from collections.abc import Sequence
 
-from elf_lightning.commands.inheriting import resolve
-from elf_lightning.commands.parsing import Inputs
+from elf_lightning.commands import arguments, quiet_transformers
+from elf_lightning.stages.job import Job
+from elf_lightning.training.start import settle_tokenizer
 
 
-def main(command: str, arguments: Sequence[str]) -> None:
-    cli, settings, _ = resolve(command, Inputs.parse(command, arguments))
-    print(f"Prepared in {cli.build(settings).data.prepare_splits()}")
+def main(command: str, words: Sequence[str]) -> None:
+    given = arguments.read(command, words)
+    job = Job(**given, fine_tunes=bool(given["weights"]))
+    quiet_transformers()
+    experiment = job.experiment()
+    data, family = experiment.data, experiment.model.family
+    settle_tokenizer(family, data, job.model, may_add_bytes=job.fine_tunes)
+    folder = data.prepare_splits()
+    family.fetch()
+    experiment.evaluation.fetch_judge(data.layout.has_source)
+    print(f"Prepared in {folder}")

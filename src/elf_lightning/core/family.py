@@ -37,6 +37,8 @@ class Family(Configurable, ABC, Generic[NetworkT, SamplerT]):
     Rounds: ClassVar[type[Rounds] | None] = None
     #: The settings that say what the weights mean. Neither a resume nor fine-tuning may change them.
     defining: ClassVar[tuple[str, ...]] = ("network",)
+    #: The settings that only training reads. `Pipeline` leaves them out, and so needs none of their classes.
+    training_only: ClassVar[tuple[str, ...]] = ()
     #: Whether given positions may lie anywhere in a row. Otherwise they are a prefix.
     fills_gaps: ClassVar[bool] = True
     #: What `negative_log_likelihood` returns, where the family has it.
@@ -45,6 +47,14 @@ class Family(Configurable, ABC, Generic[NetworkT, SamplerT]):
     @property
     def name(self) -> str:
         return type(self).__name__.removesuffix("Family")
+
+    @property
+    def tokenizer_name(self) -> str | None:
+        """The tokenizer that the family needs, such as its encoder's. None where any will do."""
+        return None
+
+    def fetch(self) -> None:
+        """Download all that training needs, so that it can then run offline."""
 
     @abstractmethod
     def new_network(self, token_ids: Tensor, special: SpecialIds) -> NetworkT:
@@ -56,7 +66,7 @@ class Family(Configurable, ABC, Generic[NetworkT, SamplerT]):
     def prepare(self, network: NetworkT, rows: "Rows | None", tokenizer: Tokenizer) -> None:
         """Check the tokenizer, and measure or cache what training needs. `rows` is None where nothing is trained."""
 
-    def start_training(self, total_steps: int) -> None:
+    def start_training(self, total_steps: float) -> None:
         """Learn the length of the run, for a loss that changes in its course."""
 
     @abstractmethod

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 
 TOKEN_IDS = "unembedding.token_ids"
+#: The prefix of weights that only the loss reads. Generating and exports do without them.
+LOSS_WEIGHTS = "objective."
 
 
 class TokenNetwork(nn.Module):

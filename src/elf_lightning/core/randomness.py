@@ -19,8 +19,8 @@ class Purpose(IntEnum):
     TIMES = 9
 
 
-def row_rng(purpose: Purpose, seed: int, index: int) -> np.random.Generator:
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, index)))
+def row_rng(purpose: Purpose, seed: int, *index: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, *index)))
 
 
 def normal_rows(rngs: Sequence[np.random.Generator], shape: tuple[int, int], device: torch.device) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Self
 from torch import Tensor
 
 from elf_lightning.configurable import Configurable
-from elf_lightning.errors import require_at_least
+from elf_lightning.errors import require, require_at_least
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,19 @@ class BaseSampler(Configurable):
     def check(self, has_source: bool) -> None:
         """Raise an `ElfError` for a setting that cannot work with, or without, a source or prompt."""
 
+    def unconditional(self) -> Self:
+        """This sampler as a default for samples without a source or prompt."""
+        return self
+
     def over(self, default: "BaseSampler") -> "Self | BaseSampler":
         """This sampler, with `default`'s values for the settings that its creator did not state."""
         if isinstance(default, type(self)):
             return replace(default, **self.given_arguments())
+        require(
+            isinstance(self, type(default)),
+            f"This model takes a {type(default).__module__}.{type(default).__name__}, not a {type(self).__name__}. "
+            "A mapping of settings works for any model.",
+        )
         return type(self)(**{n: v for n, v in vars(default).items() if n != "_given"} | self.given_arguments())
 
 

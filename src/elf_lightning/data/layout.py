@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,11 +11,6 @@ from elf_lightning.errors import require_at_least, require_within
 from elf_lightning.tokenizer import SpecialIds
 
 TEXT_LENGTH, PAIR_LENGTH = 1024, 128
-_PAPER: dict[str, dict[str, Any]] = {
-    "OpenWebText": {"paper_outputs": True},
-    "WMT14": {"paper_outputs": True, "source_length": 64},
-    "XSum": {"paper_outputs": True, "length": 1088, "source_length": 1024},
-}
 Ids = Sequence[int] | np.ndarray
 
 
@@ -39,15 +33,6 @@ class Layout:
         layout = Layout(length, length // 2 if source_length is None else source_length, paper_outputs)
         require_within(1, length - 1, source_length=layout.source_length)
         return layout
-
-    @staticmethod
-    def of(data: dict[str, Any]) -> "Layout":
-        """The layout that an experiment's `data` settings describe."""
-        data = _PAPER.get(data["class_path"], {}) | data
-        paper_outputs = data.get("paper_outputs", False)
-        if data["class_path"] == "PairDataModule" or "source_length" in data:
-            return Layout.for_pairs(data.get("length", PAIR_LENGTH), data.get("source_length"), paper_outputs)
-        return Layout(data.get("length", TEXT_LENGTH), 0, paper_outputs)
 
     @property
     def has_source(self) -> bool:

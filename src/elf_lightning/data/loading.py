@@ -1,20 +1,33 @@
 """Handing prepared rows to a Trainer."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
+from os import PathLike
 from typing import Any
 
 from lightning.pytorch import LightningDataModule
 
-from elf_lightning.core.batch import Batch
-from elf_lightning.core.ranks import rank_slice
+from elf_lightning.configurable import Configurable
+from elf_lightning.core.ranks import rank_and_count, rank_slice
 from elf_lightning.data.layout import Layout
-from elf_lightning.data.order import TrainingStream
+from elf_lightning.data.order import TrainingBatches
 from elf_lightning.data.rows import Rows
 from elf_lightning.errors import require, require_at_least
 from elf_lightning.tokenizer import Tokenizer
 
+SPLITS = ("train", "validation", "test")
 
-class RowLoading(LightningDataModule):
+
+@dataclass
+class Sources:
+    """A batch of `trainer.predict`: the numbers of its samples, and for pairs their sources."""
+
+    indices: range
+    texts: list[str] | None
+
+
+class RowLoading(Configurable, LightningDataModule):
     """Deals rows to the ranks. A subclass says where the rows come from.
 
     Args:
@@ -28,6 +41,11 @@ class RowLoading(LightningDataModule):
         super().__init__()
         require_at_least(1, batch_size=batch_size, loss_rows=loss_rows)
         self.batch_size, self.loss_rows = batch_size, loss_rows
+
+    def given_arguments(self) -> dict[str, Any]:
+        """Without data that was handed in from memory, which no checkpoint should carry."""
+        given = super().given_arguments()
+        return given | {split: None for split in SPLITS if not isinstance(given.get(split, ""), str | PathLike)}
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -50,16 +68,14 @@ class RowLoading(LightningDataModule):
         )
         return rows // self.batch_size
 
-    def transfer_batch_to_device(self, batch: Batch, device: Any, dataloader_idx: int) -> Batch:
-        """A batch stays on the host. The objective moves what it needs."""
+    def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Any:
+        """A batch stays on the host. The family moves what it needs."""
         return batch
 
-    def train_dataloader(self) -> TrainingStream:
+    def train_dataloader(self) -> TrainingBatches:
         trainer: Any = self.trainer
-        part = rank_slice(self.batch_size, trainer.global_rank, trainer.world_size)
-        seed = trainer.lightning_module.seed
-        self.stream = TrainingStream(self.rows("train"), self.batch_size, seed, part, lambda: trainer.global_step)
-        return self.stream
+        part, seed = rank_slice(self.batch_size, *rank_and_count()), trainer.lightning_module.seed
+        return TrainingBatches(self.rows("train"), self.batch_size, seed, part, lambda: trainer.global_step)
 
     def val_dataloader(self) -> "_Batches":
         return self._loss_batches("validation")
@@ -67,24 +83,29 @@ class RowLoading(LightningDataModule):
     def test_dataloader(self) -> "_Batches":
         return self._loss_batches("test")
 
+    def predict_dataloader(self) -> "_Batches":
+        """This rank's part of the test pairs' sources, or of one batch of texts."""
+        texts = [source for source, _ in self.rows("test").texts()] if self.layout.has_source else None
+        own = rank_slice(self.batch_size if texts is None else len(texts), *rank_and_count())
+        parts = [own[start : start + self.batch_size] for start in range(0, len(own), self.batch_size)]
+        return _Batches([Sources(part, texts and texts[part.start : part.stop]) for part in parts])
+
     def _loss_batches(self, split: str) -> "_Batches":
         """One batch with this rank's rows, which may be none. The module cuts it into micro-batches."""
-        assert self.trainer is not None
         if not self.layout.has_source and not self.is_prepared(split):
-            return _Batches(self.layout.batch([], [], [], self.tokenizer.special))
+            return _Batches([self.layout.batch([], [], [], self.tokenizer.special)])
         rows = self.rows(split)
-        part = rank_slice(min(len(rows), self.loss_rows), self.trainer.global_rank, self.trainer.world_size)
-        return _Batches(rows.batch(part))
+        return _Batches([rows.batch(rank_slice(min(len(rows), self.loss_rows), *rank_and_count()))])
 
 
 class _Batches:
-    """A loader of one batch. Lightning would take a plain list for a list of loaders."""
+    """Lightning would take a plain list for a list of loaders."""
 
-    def __init__(self, batch: Batch) -> None:
-        self.batch = batch
+    def __init__(self, batches: list[Any]) -> None:
+        self.batches = batches
 
     def __len__(self) -> int:
-        return 1
+        return len(self.batches)
 
-    def __iter__(self) -> Any:
-        yield self.batch
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.batches)

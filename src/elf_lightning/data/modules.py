@@ -28,7 +28,7 @@ class RowDataModule(RowLoading):
         hold_out: Without validation data, how many documents or pairs at the end of the training data serve as such.
             They are at most a twentieth of its tokens.
         loss_rows: The most validation or test rows that the loss is measured on.
-        tokenizer: A hub name, a folder or a `tokenizer.json`.
+        tokenizer: A hub name, a folder or a `tokenizer.json`. Unset, it is the model's or its encoder's, else T5's.
         cache_dir: Where the prepared tokens are kept. Unset, it is $ELF_CACHE, else ~/.cache/elf-lightning.
         workers: Threads that tokenise. Unset, it is one for each core, up to 16.
         paper_outputs: Cut each output to `length − source_length` tokens and remove the spaces before its punctuation,
@@ -43,7 +43,7 @@ class RowDataModule(RowLoading):
         batch_size: int = 512,
         hold_out: int = 1000,
         loss_rows: int = 1024,
-        tokenizer: str = T5_SMALL,
+        tokenizer: str | None = None,
         cache_dir: str | None = None,
         workers: int | None = None,
         paper_outputs: bool = False,
@@ -72,8 +72,14 @@ class RowDataModule(RowLoading):
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        tokenizer = Tokenizer.load(self.tokenizer_name)
+        tokenizer = Tokenizer.load(self.tokenizer_name or T5_SMALL)
         return tokenizer.lossless() if self.lossless else tokenizer
+
+    def use_tokenizer(self, tokenizer: Tokenizer) -> None:
+        """Take a model's tokenizer. Rows that another one has made are prepared anew."""
+        if self._rows and tokenizer.definition != self.tokenizer.definition:
+            self._rows, self._trained_shares = {}, {}
+        self.tokenizer = tokenizer
 
     def rules(self, split: str) -> Format:
         """How the data that was given for this split becomes rows."""

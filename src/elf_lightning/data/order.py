@@ -2,9 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
-from itertools import count
 
 import numpy as np
 
@@ -24,17 +23,18 @@ def rows_at(step: int, rows: int, batch_size: int, seed: int) -> np.ndarray:
     return _epoch_order(rows, seed, epoch)[batch * batch_size : (batch + 1) * batch_size]
 
 
-class TrainingStream:
-    """An endless stream of one rank's part of each global batch, read one step ahead."""
+class TrainingBatches:
+    """One rank's part of each global batch, read one step ahead. Its length is that of an epoch.
 
-    def __init__(self, rows: Rows, batch_size: int, seed: int, part: range, first_step: Callable[[], int]) -> None:
-        self.rows, self.batch_size, self.seed, self.part, self.first_step = rows, batch_size, seed, part, first_step
-        self._waited = 0.0
+    Each batch is the one of the step that is due, wherever an epoch began or a run was stopped.
+    """
 
-    def take_waited(self) -> float:
-        """The seconds that training has waited for rows since the last call."""
-        waited, self._waited = self._waited, 0.0
-        return waited
+    def __init__(self, rows: Rows, batch_size: int, seed: int, part: range, due_step: Callable[[], int]) -> None:
+        self.rows, self.batch_size, self.seed, self.part, self.due_step = rows, batch_size, seed, part, due_step
+        self.waited = 0.0  # the seconds that training has waited for rows
+
+    def __len__(self) -> int:
+        return len(self.rows) // self.batch_size
 
     def batch(self, step: int) -> Batch:
         places = np.array(self.part)
@@ -42,11 +42,18 @@ class TrainingStream:
         return self.rows.batch(index, step * self.batch_size + places)
 
     def __iter__(self) -> Iterator[Batch]:
-        first = self.first_step()
+        ahead: dict[int, Future[Batch]] = {}
         with ThreadPoolExecutor(1) as reader:
-            ready = reader.submit(self.batch, first)
-            for step in count(first + 1):
-                asked_at = time.perf_counter()
-                batch, ready = ready.result(), reader.submit(self.batch, step)
-                self._waited += time.perf_counter() - asked_at
+            while True:
+                step, asked_at = self.due_step(), time.perf_counter()
+                batch = ahead[step].result() if step in ahead else self.batch(step)
+                ahead = {step + 1: reader.submit(self.batch, step + 1)}
+                self.waited += time.perf_counter() - asked_at
                 yield batch
+
+    def state_dict(self) -> dict[str, int]:
+        """There is none. With this method and the next, Lightning knows that a resume loses no place."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        """Nothing to restore."""

@@ -6,11 +6,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from torch import distributed
+from torchmetrics import Metric
 from tqdm import tqdm
 
 from elf_lightning.atomic import write_text
-from elf_lightning.core.ranks import gather_or_raise, rank_slice
+from elf_lightning.core.ranks import gather_or_raise, rank_and_count, rank_slice
+from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.data import grammar
 from elf_lightning.data.lines import json_line
 from elf_lightning.evaluation import scores
@@ -20,8 +21,8 @@ from elf_lightning.evaluation.labels import label_among
 from elf_lightning.evaluation.references import against_references
 from elf_lightning.evaluation.report import Point
 from elf_lightning.evaluation.scores import Figures, TextScore
-from elf_lightning.flow import Sampler
 from elf_lightning.pipeline import Pipeline
+from elf_lightning.templates import literal
 
 Record = dict[str, Any]
 
@@ -38,6 +39,7 @@ class _Share(NamedTuple):
     records: list[Record]
     judged: list[TextScore | None]
     seconds: float
+    passes: float
 
 
 @dataclass
@@ -52,22 +54,21 @@ class Evaluator:
     examples: Examples
     judge: Judge | None
     quality: str
+    metrics: dict[str, Metric]
     batch_size: int | None
     check: Callable[[], None]
 
     def __post_init__(self) -> None:
-        self.rank, self.ranks = (
-            (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
-        )
+        self.rank, self.ranks = rank_and_count()
 
     def real(self) -> Figures:
         """The figures of the real text, if there is any."""
         texts = self.examples.real
         own = [texts[i] for i in rank_slice(len(texts), self.rank, self.ranks)]
         judged = [score for part in gather_or_raise(lambda: self._judge(own)) for score in part]
-        return self._figures(texts, judged) if texts else {}
+        return self._figures(texts, judged) | self._continuations(texts) if texts else {}
 
-    def sweep(self, samplers: list[Sampler], seeds: list[int], real: Figures, folder: Path) -> SweepResult:
+    def sweep(self, samplers: list[BaseSampler], seeds: list[int], real: Figures, folder: Path) -> SweepResult:
         """Score every sampler with every seed, and write each one's samples to a file in `folder`."""
         result = SweepResult([], {}, {})
         total = len(rank_slice(self.examples.count, self.rank, self.ranks)) * len(samplers) * len(seeds)
@@ -83,7 +84,7 @@ class Evaluator:
                 result.points.append(Point.over_seeds(asdict(sampler), runs, real))
         return result
 
-    def _run(self, sampler: Sampler, seed: int, file: Path, bar: tqdm) -> tuple[Figures, list[Record]]:
+    def _run(self, sampler: BaseSampler, seed: int, file: Path, bar: tqdm) -> tuple[Figures, list[Record]]:
         unfinished = file.with_suffix(f".rank{self.rank}.partial")
         shares: list[_Share] = gather_or_raise(lambda: self._sample(sampler, seed, unfinished, bar))
         records = [record for part in shares for record in part.records]
@@ -92,30 +93,39 @@ class Evaluator:
             write_text(file, "".join(map(json_line, records)))
             texts = [record["generated"] for record in records]
             figures = self._figures(texts, [score for part in shares for score in part.judged])
-            return figures | (against_references(texts, self.examples.real) if self.examples.pairs else {})
+            return (
+                figures
+                | self._own_metrics(texts)
+                | (against_references(texts, self.examples.real) if self.examples.pairs else {})
+            )
 
         figures = gather_or_raise(lambda: finish() if self.rank == 0 else None)[0]
         unfinished.unlink(missing_ok=True)
         seconds = sum(part.seconds for part in shares) / len(records)
-        return figures | {"passes": sampler.passes, "seconds_per_sample": seconds}, records
+        figures |= self._continuations([record["generated"] for record in records])
+        passes = sum(part.passes for part in shares) / len(records)
+        return figures | {"passes": passes, "seconds_per_sample": seconds}, records
 
-    def _sample(self, sampler: Sampler, seed: int, unfinished: Path, bar: tqdm) -> _Share:
-        indices, pairs = rank_slice(self.examples.count, self.rank, self.ranks), self.examples.pairs
-        sources = [pairs[i][0] for i in indices] if pairs else None
+    def _sample(self, sampler: BaseSampler, seed: int, unfinished: Path, bar: tqdm) -> _Share:
+        examples, passes = self.examples, 0.0
+        indices, sources = rank_slice(examples.count, self.rank, self.ranks), None
+        if examples.pairs or examples.prompts:
+            given = map(examples.given, indices)
+            sources = [own["source"] if examples.pairs else literal(own["prompt"]) for own in given]
         records: list[Record] = []
         unfinished.parent.mkdir(parents=True, exist_ok=True)
         started = time.perf_counter()
         with unfinished.open("w", encoding="utf-8") as file:
-            for batch in self.pipeline.stream(indices, sources, sampler, seed, self.batch_size):
+            for batch in self.pipeline.stream(indices, sources, sampler, seed, self.batch_size, warn=False):
                 for sample in batch:
-                    pair = zip(("source", "reference"), pairs[sample.index], strict=True) if pairs else ()
-                    records.append({"id": sample.index, "generated": sample.text, **dict(pair)})
+                    passes += sample.passes
+                    records.append({"id": sample.index, "generated": sample.text} | examples.given(sample.index))
                     file.write(json_line(records[-1]))
                 file.flush()
                 bar.update(len(batch))
                 self.check()
         seconds = time.perf_counter() - started
-        return _Share(records, self._judge([record["generated"] for record in records]), seconds)
+        return _Share(records, self._judge([record["generated"] for record in records]), seconds, passes)
 
     def _judge(self, texts: list[str]) -> list[TextScore | None]:
         return self.judge.score(texts, self.pipeline.network.device) if self.judge else []
@@ -123,3 +133,31 @@ class Evaluator:
     def _figures(self, texts: list[str], judged: list[TextScore | None]) -> Figures:
         valid = {"valid": sum(map(grammar.is_valid, texts)) / len(texts)} if self.quality == "valid" else {}
         return scores.judged(judged) | valid | scores.variety(texts)
+
+    def _continuations(self, texts: list[str]) -> Figures:
+        """The perplexity of what follows each prompt, after that prompt and after the next one. All ranks call this."""
+        prompts, judge = self.examples.prompts, self.judge
+        if not prompts or not judge:
+            return {}
+        own = rank_slice(len(texts), self.rank, self.ranks)
+        written = [texts[i][len(prompts[i % len(prompts)]) :] for i in own]
+
+        def perplexity(shift: int) -> float | None:
+            starts = [prompts[(i + shift) % len(prompts)] for i in own]
+            parts = gather_or_raise(lambda: judge.score_continuations(starts, written, self.pipeline.network.device))
+            judged = [score for part in parts for score in part]
+            return scores.perplexity(judged) if any(judged) else None
+
+        found = {"continuation_ppl": perplexity(0), "other_prompt_ppl": perplexity(1)}
+        return {name: value for name, value in found.items() if value is not None}
+
+    def _own_metrics(self, texts: list[str]) -> Figures:
+        figures: Figures = {}
+        for name, metric in self.metrics.items():
+            metric.distributed_available_fn = lambda: False  # this rank alone has all the texts
+            metric.reset()
+            metric.update(texts, *([self.examples.real] if self.examples.pairs else []))
+            value = metric.compute()
+            parts = {f"{name}_{part}": own for part, own in value.items()} if isinstance(value, dict) else {name: value}
+            figures |= {part: float(own) for part, own in parts.items()}
+        return figures

@@ -1,40 +1,63 @@
 """What an evaluation samples for, and the real text that it holds the samples against."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from elf_lightning.data.modules import RowDataModule
-from elf_lightning.errors import require
+from elf_lightning.errors import ElfError, require
 
 _TEXT_SAMPLES = 1000
 
 
 @dataclass(frozen=True)
 class Examples:
-    """`count` samples are due. For a model that takes sources, `pairs` holds the [source, reference] of each."""
+    """`count` samples are due.
+
+    Attributes:
+        pairs: For a model that takes sources, the [source, reference] of each sample.
+        prompts: Where text is continued, the start of each of `real`. Samples take them in turn.
+    """
 
     count: int
     pairs: list[list[str]] | None
     real: list[str]
+    prompts: list[str] | None = None
 
     @staticmethod
-    def of(data: RowDataModule, split: str, count: int | None) -> "Examples":
+    def of(data: RowDataModule, split: str, count: int | None, prompt_tokens: int | None = None) -> "Examples":
         """Without a `count`, the paper's: every pair, or 1,000 texts."""
         if data.layout.has_source:
+            require(prompt_tokens is None, "evaluation.prompt_tokens is for text. A pair has its source.")
             pairs = data.rows(split).texts()[:count]
             require(pairs, f"There are no {split} pairs. Name some with --data.{split}.")
-            require(
-                all(reference for _, reference in pairs), f"The {split} set lacks the raw `input` and `target` texts."
-            )
+            require(all(target for _, target in pairs), f"The {split} set lacks the raw `input` and `target` texts.")
             return Examples(len(pairs), pairs, [reference for _, reference in pairs])
-        count = count or _TEXT_SAMPLES
-        if not data.is_prepared(split):
-            return Examples(count, None, [])
+        count, rows = count or _TEXT_SAMPLES, data.rows(split) if data.is_prepared(split) else ()
         # Real rows pass through the tokenizer as samples do, so both have the same length and lack the same characters.
-        rows = data.rows(split)
-        spread = sorted({i * len(rows) // count for i in range(count)}) if len(rows) else []
-        return Examples(count, None, data.tokenizer.decode(rows[i][1].tolist() for i in spread))
+        ids = [rows[i][1].tolist() for i in sorted({i * len(rows) // count for i in range(count)})] if len(rows) else []
+        real = data.tokenizer.decode(ids, data.layout.paper_outputs)
+        if prompt_tokens is None:
+            return Examples(count, None, real)
+        starts = data.tokenizer.decode([own[:prompt_tokens] for own in ids], data.layout.paper_outputs)
+        kept = [
+            (text, start) for text, start in zip(real, starts, strict=True) if text.startswith(start) and text != start
+        ]
+        require(len(kept) > 1, f"evaluation.prompt_tokens needs {split} rows of more than {prompt_tokens} tokens.")
+        return Examples(count, None, [text for text, _ in kept], [start for _, start in kept])
+
+    def given(self, index: int) -> dict[str, str]:
+        """What a sample's record says of its request."""
+        if self.prompts:
+            return {"prompt": self.prompts[index % len(self.prompts)]}
+        return dict(zip(("source", "reference"), self.pairs[index], strict=True)) if self.pairs else {}
 
 
-def data_name(data: RowDataModule, split: str) -> str | None:
-    """What tells this split's data from any other: its hub name, or else the digest of its rows."""
-    return data.name_of(split)
+def has_training_rows(data: RowDataModule, digest: str | None) -> bool:
+    """Whether the rows that a model was trained on are at hand, and unchanged."""
+    with suppress(ElfError):
+        return digest is not None and data.is_prepared("train") and data.rows("train").digest == digest
+    return False
+
+
+def trained_share(data: RowDataModule, split: str, digest: str | None) -> float:
+    return data.trained_share(split) if has_training_rows(data, digest) else 0.0

@@ -27,6 +27,7 @@ class Protocol:
     Attributes:
         data: The split's hub name, or else the digest of its rows. None where the data was not at hand.
         lower_is_better: Of a quality figure of the user's own.
+        prompt_tokens: The length of the held-out prefixes that the samples continue, if they do.
     """
 
     task: str
@@ -37,10 +38,11 @@ class Protocol:
     samples: int
     data: str | None = None
     lower_is_better: bool = False
+    prompt_tokens: int | None = None
 
     def loss(self, figures: Figures) -> float:
         """The quality figure, with the sign that makes lower better."""
-        return figures[self.quality] * (1 if self.lower_is_better or self.quality == "gen_ppl" else -1)
+        return figures[self.quality] * (1 if self.lower_is_better or self.quality.endswith("_ppl") else -1)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ Quality = Literal["gen_ppl", "mauve", "bleu", "bleu_cased", "chrf", "rouge1", "r
 LABELS = {
     "gen_ppl": "Gen. PPL",
     "entropy": "Entropy",
+    "continuation_ppl": "PPL after its prompt",
+    "other_prompt_ppl": "PPL after another",
     "mauve": "MAUVE",
     "bleu": "BLEU",
     "bleu_cased": "Cased BLEU",

@@ -1,26 +1,30 @@
 """The samplers that an evaluation runs."""
 
-from dataclasses import fields, replace
+import math
+from dataclasses import fields
 from itertools import product
 from typing import Any
 
-from elf_lightning.errors import ElfError, require
-from elf_lightning.flow import Sampler
+from elf_lightning.core.sampling import BaseSampler
+from elf_lightning.errors import require, require_at_least
+from elf_lightning.settings.parser import Parser
 
 #: Values for some of the sampler's settings, of which every combination runs; or a list of such grids.
 Sweep = dict[str, Any] | list[dict[str, Any]]
-SETTINGS = [field.name for field in fields(Sampler)]
 
 
-def samplers(own: Sampler, sweep: Sweep) -> list[Sampler]:
+def samplers(own: BaseSampler, sweep: Sweep) -> list[BaseSampler]:
     """The model's own sampler, then its variations, each once."""
+    known = [field.name for field in fields(own)]
+    grids = [
+        {name: values if isinstance(values, list) else [values] for name, values in grid.items()}
+        for grid in (sweep if isinstance(sweep, list) else [sweep])
+    ]
+    require_at_least(0, sweep_points=sum(math.prod(map(len, grid.values())) for grid in grids))
     found = [own]
-    for grid in sweep if isinstance(sweep, list) else [sweep]:
+    for grid in grids:
         for name in grid:
-            require(name in SETTINGS, f"A sweep cannot vary '{name}'. The sampler has: {', '.join(SETTINGS)}.")
-        for values in product(*(v if isinstance(v, list) else [v] for v in grid.values())):
-            try:
-                found.append(replace(own, **dict(zip(grid, values, strict=True))))
-            except TypeError as error:
-                raise ElfError(f"The sweep {grid} has a value that is not a number.") from error
+            require(name in known, f"A sweep cannot vary '{name}'. The sampler has: {', '.join(known)}.")
+        for values in product(*grid.values()):
+            found.append(Parser().parse(type(own), dict(zip(grid, values, strict=True)), "sweep", own).value)
     return list(dict.fromkeys(found))

@@ -1,5 +1,6 @@
 """Progressive distillation: one student step learns to cover many of the teacher's."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,17 +32,13 @@ class Distillation(Objective):
             teacher_steps % steps == 0,
             f"A round of {steps} steps does not divide the teacher's {teacher_steps} steps.",
         )
-        self.teacher = teacher
+        self.field = partial(Field, teacher)  # so that the teacher is not among this module's weights
         self.steps = steps
         self.rollout_steps = teacher_steps // steps
 
     @property
     def extra_passes(self) -> float:
         return self.denoise_share * (self.self_cond_share + self.rollout_steps)
-
-    @property
-    def frozen_networks(self) -> list[Any]:
-        return [self.teacher]
 
     def draw_times(self, rng: np.random.Generator) -> np.ndarray:
         """The teacher's grid from t to r = t + 1/N."""
@@ -61,9 +58,9 @@ class Distillation(Objective):
         c = x * is_source[..., None]
         rows = to_device(rows_where(draws.use_self_cond), x.device)
         if len(rows):
-            c[rows] = Field(self.teacher, x[rows], is_source[rows], guidance[rows])(z[rows], c[rows], t[rows])
+            c[rows] = self.field(x[rows], is_source[rows], guidance[rows])(z[rows], c[rows], t[rows])
 
-        field = Field(self.teacher, x, is_source, guidance)
+        field = self.field(x, is_source, guidance)
         z_r, prediction = z, c
         for i in range(times.shape[1] - 1):
             z_r, prediction = step(field, z_r, prediction, times[:, i], times[:, i + 1])

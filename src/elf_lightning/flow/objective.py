@@ -1,38 +1,19 @@
 """The training objective: flow matching on denoise rows and cross-entropy on decode rows, in one pass."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from elf_lightning.configurable import Configurable
 from elf_lightning.core.batch import Batch, rows_where, to_device
+from elf_lightning.core.losses import Losses
 from elf_lightning.core.randomness import Purpose, normal_rows, row_rng, spread_evenly
 from elf_lightning.errors import require_at_least, require_within
 from elf_lightning.flow.draws import Draws
 from elf_lightning.flow.interface import DualModeNetwork
 from elf_lightning.flow.path import TIME_MEAN, TIME_STD, gap, interpolate, logit_normal, per_row, pin
-
-
-class Losses(NamedTuple):
-    """Sums, not means: they add up over micro-batches and ranks, and are divided once."""
-
-    denoise_sum: Tensor
-    decode_sum: Tensor
-    denoise_weight: Tensor
-    decode_weight: Tensor
-
-    @property
-    def loss(self) -> Tensor:
-        return (self.denoise_sum + self.decode_sum) / (self.denoise_weight + self.decode_weight)
-
-    def means(self) -> dict[str, float]:
-        """The batch loss, and the mean of each mode that has any positions."""
-        modes = {
-            "denoise_loss": (self.denoise_sum, self.denoise_weight),
-            "decode_loss": (self.decode_sum, self.decode_weight),
-        }
-        return {"loss": self.loss.item()} | {name: (s / w).item() for name, (s, w) in modes.items() if w > 0}
 
 
 class Regression(NamedTuple):
@@ -44,8 +25,8 @@ class Regression(NamedTuple):
     weight: Tensor
 
 
-class Objective:
-    """ELF's mixed objective, with self-conditioning and learned guidance.
+class Objective(Configurable, nn.Module):
+    """ELF's mixed objective, with self-conditioning and learned guidance. A subclass may own weights.
 
     Args:
         denoise_share: Share of rows that train the denoise mode. The others train the decode mode.
@@ -69,6 +50,7 @@ class Objective:
         decode_level_mean: float = 0.8,
         decode_level_std: float = 0.8,
     ) -> None:
+        super().__init__()
         require_within(
             0, 1, denoise_share=denoise_share, self_cond_share=self_cond_share, drop_source_share=drop_source_share
         )
@@ -84,11 +66,6 @@ class Objective:
     def extra_passes(self) -> float:
         """Network passes without gradient that an average row needs."""
         return self.denoise_share * self.self_cond_share * 2
-
-    @property
-    def frozen_networks(self) -> list[Any]:
-        """Other networks that the objective runs, for the trainer to put on its device."""
-        return []
 
     def draw(self, batch: Batch, seed: int, width: int, device: torch.device) -> Draws:
         """A row's draws follow from the seed and its slot, whichever rank or micro-batch it lands in."""
@@ -116,7 +93,7 @@ class Objective:
     def position_weights(self, batch: Batch) -> Tensor:
         return batch.in_loss.float()
 
-    def __call__(self, network: DualModeNetwork, x: Tensor, batch: Batch, draws: Draws) -> Losses:
+    def forward(self, network: DualModeNetwork, x: Tensor, batch: Batch, draws: Draws) -> Losses:
         """The losses of a batch with the embeddings `x` (B, L, D), in which no source is zeroed yet."""
         device = x.device
         x = x.masked_fill(to_device(batch.is_source & draws.drop_source[:, None], device)[..., None], 0)
@@ -144,7 +121,10 @@ class Objective:
         decode_weights = to_device(weights[decode].flatten()[scored], device)
         tokens = to_device(batch.tokens[decode].flatten()[scored], device)
         decode_sum = network.token_loss(features.flatten(0, 1)[to_device(scored, device)], tokens, decode_weights)
-        return Losses((errors * denoise_weights).sum(), decode_sum, denoise_weights.sum(), decode_weights.sum())
+        return {
+            "denoise_loss": ((errors * denoise_weights).sum(), denoise_weights.sum()),
+            "decode_loss": (decode_sum, decode_weights.sum()),
+        }
 
     def regression(self, network: DualModeNetwork, x: Tensor, is_source: Tensor, draws: Draws) -> Regression:
         """target = x + (1 − 1/ω)(x̂₁ − x̂₀) on self-conditioned rows and x on the others, at the weight 1 / gap(t)²."""

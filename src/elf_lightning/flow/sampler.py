@@ -1,13 +1,14 @@
 """From noise to embeddings, by the ODE or the SDE."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Literal, get_args
+from dataclasses import dataclass, replace
+from typing import Literal, Self, get_args
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.errors import require, require_at_least
 from elf_lightning.flow.interface import DualModeNetwork
 from elf_lightning.flow.path import NOISE_SCALE, gap, interpolate, logit_normal_grid, per_row, pin
@@ -69,16 +70,17 @@ def step(
 
 
 @dataclass(frozen=True)
-class Sampler:
+class Sampler(BaseSampler):
     """How samples are drawn. The defaults are the paper's headline setting for text.
 
     Args:
         steps: Number of denoising steps. One decoding pass follows them.
         gamma: How much fresh noise each step mixes in. 0 is the ODE.
         guidance: The learned self-conditioning guidance ω. Training covers 0.5 to 5.
-        source_guidance: Guidance w toward the source of a pair. Any value but 1 doubles the work.
+        source_guidance: Guidance w toward the source or the prompt. Any value but 1 doubles the work.
         time_grid: Spacing of the steps: drawn per sample like the training times, or even.
         rule: The SDE's update: as in the authors' released code, or as printed in the paper.
+        noise_scale: Scale of the noise that samples start from. Less gives likelier and less varied text.
     """
 
     steps: int = 32
@@ -87,16 +89,24 @@ class Sampler:
     source_guidance: float = 1.0
     time_grid: TimeGrid = "logit_normal"
     rule: Rule = "released"
+    noise_scale: float = 1.0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(0, noise_scale=self.noise_scale)
         require(type(self.steps) is int, f"steps must be a whole number, not {self.steps!r}.")
         require_at_least(1, steps=self.steps)
         require_at_least(0, gamma=self.gamma, guidance=self.guidance, source_guidance=self.source_guidance)
         for name, value, known in ("time_grid", self.time_grid, TimeGrid), ("rule", self.rule, Rule):
             require(value in get_args(known), f"{name} must be {' or '.join(get_args(known))}, not {value!r}.")
 
-    @property
-    def passes(self) -> int:
+    def check(self, has_source: bool) -> None:
+        require(has_source or self.source_guidance == 1, "source_guidance needs a source or a prompt.")
+
+    def unconditional(self) -> Self:
+        return replace(self, source_guidance=1.0)
+
+    def passes(self, written: int = 0, room: int = 0) -> int:
         """Network passes per sample, the decoding pass included."""
         return self.steps * (1 if self.source_guidance == 1 else 2) + 1
 
@@ -107,10 +117,15 @@ class Sampler:
         return torch.from_numpy(np.stack([logit_normal_grid(rng, self.steps) for rng in rngs])).float()
 
     def integrate(
-        self, field: Field, times: Tensor, noise: Tensor, fresh_noise: Callable[[], Tensor]
+        self, field: Field, times: Tensor, noise: Tensor, fresh_noise: Callable[[], Tensor], draft: Tensor | None = None
     ) -> Iterator[tuple[Tensor, Tensor]]:
-        """Yield the state and the clean prediction after each step. All noise is standard normal."""
-        z, prediction = field.pin(NOISE_SCALE * noise), field.pin(torch.zeros_like(noise))
+        """Yield the state and the clean prediction after each step. All noise is standard normal.
+
+        With the embeddings of a `draft`, the path starts from them at the time `times[:, 0]`.
+        """
+        z = NOISE_SCALE * self.noise_scale * noise
+        z = z if draft is None else torch.lerp(z, draft, per_row(times[:, 0]))
+        z, prediction = field.pin(z), field.pin(torch.zeros_like(noise))
         intervals = times.shape[1] - 1
         for i in range(intervals):
             mixed_in = fresh_noise() if self.gamma > 0 and i < intervals - 1 else None  # the last step adds none

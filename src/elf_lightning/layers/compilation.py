@@ -17,6 +17,11 @@ def blocks_of(network: TokenNetwork) -> list[Block]:
     return [module for module in network.modules() if isinstance(module, Block)]
 
 
+def has_bf16(device: torch.device) -> bool:
+    """Whether bf16 is the fast choice. A GPU before Ampere, such as a T4, only emulates it."""
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
 def use_bf16(network: TokenNetwork, enabled: bool) -> None:
     for module in network.modules():
         if isinstance(module, Stack | Unembedding):
@@ -35,7 +40,7 @@ def accelerate(network: TokenNetwork, bf16: bool, compile_blocks: bool, checkpoi
     for block in blocks_of(network):
         forward: Any = partial(type(block).forward, block)
         if compile_blocks:
-            forward = _for_any_rows(torch.compile(type(block).forward, fullgraph=True), block)
+            forward = _for_any_rows(torch.compile(type(block).forward), block)
         if checkpoint_activations:
             forward = partial(checkpoint, forward, use_reentrant=False, preserve_rng_state=False)
         block.forward = forward  # type: ignore[method-assign]

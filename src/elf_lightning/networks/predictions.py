@@ -2,10 +2,11 @@
 
 from torch import Tensor
 
+from elf_lightning.configurable import Configurable
 from elf_lightning.flow.path import MIN_GAP, NOISE_SCALE, gap, per_row
 
 
-class Prediction:
+class Prediction(Configurable):
     def to_clean(self, output: Tensor, z: Tensor, t: Tensor) -> Tensor:
         """x̂ from the head's (B, L, D) output, at the state `z` and one time per row."""
         raise NotImplementedError

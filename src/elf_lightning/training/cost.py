@@ -1,39 +1,25 @@
-"""What training costs: operations, memory, and the device's peak to hold them against."""
+"""What training costs: memory, and the device's peak to hold its operations against."""
 
-import resource
 import sys
 import time
 from functools import cache
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from elf_lightning.layers.linear import linear
-from elf_lightning.networks import Network
 
 # Dense bf16 TFLOPS from NVIDIA's data sheets. The first name that matches counts.
 _BF16_PEAKS = {"H100 PCIe": 756, "H100 NVL": 835, "H200 NVL": 835, "H100": 989, "H200": 989, "A100": 312}
 
 
-def pass_flops(network: Network, length: int) -> tuple[int, int, int]:
-    """The operations for one row of a denoise pass, of a decode pass, and of its logits. No backward is counted."""
-    unembedding = network.unembedding
-    model = Network.without_weights(network.architecture, network.embedding_width, unembedding.out_features)
-
-    def count(rows: int, denoise: bool) -> int:
-        z, t = torch.empty(rows, length, network.embedding_width, device="meta"), torch.empty(rows, device="meta")
-        with torch.no_grad(), FlopCounterMode(display=False) as counter:
-            model(z, z, t, t, rows if denoise else 0)
-        return counter.get_total_flops()
-
-    per_batch = count(0, True)
-    return count(1, True) - per_batch, count(1, False) - per_batch, 2 * unembedding.weight.numel() * length
-
-
-def peak_memory(device: torch.device) -> float:
-    """In GB: allocated on a GPU, resident on a CPU."""
+def peak_memory(device: torch.device) -> float | None:
+    """In GB: allocated on a GPU, resident on a CPU. Windows does not tell the latter."""
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device) / 1e9
+    try:
+        import resource
+    except ImportError:
+        return None
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 

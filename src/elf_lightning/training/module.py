@@ -1,108 +1,109 @@
-"""The one LightningModule, for every objective."""
+"""The one LightningModule, for every family."""
 
-from collections.abc import Callable
-from typing import Any, Literal
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Literal
 
 import torch
-from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.utilities import rank_zero_warn
-from torch import Tensor
+from lightning.pytorch import LightningModule
+from torch.optim import Optimizer
 
 from elf_lightning.core.batch import Batch
+from elf_lightning.core.family import Family
+from elf_lightning.core.losses import Losses, mean_loss, means, total
+from elf_lightning.core.network import TokenNetwork
+from elf_lightning.core.ranks import gather_or_raise
+from elf_lightning.core.sampling import BaseSampler
+from elf_lightning.data.loading import Sources
 from elf_lightning.data.modules import RowDataModule
-from elf_lightning.errors import require, require_at_least, require_positive
-from elf_lightning.flow.objective import Losses, Objective
-from elf_lightning.layers.compilation import accelerate, blocks_of, use_bf16
-from elf_lightning.networks import Architecture, Embedder, Network, T5Encoder
-from elf_lightning.training.embedding_cache import EmbeddingCache
-from elf_lightning.training.optimizers import GuardedOptimizer, Muon, NamedParameters, normalise_gradients
+from elf_lightning.errors import ElfError, require, require_positive
+from elf_lightning.layers.compilation import accelerate, blocks_of, has_bf16
+from elf_lightning.pipeline import Pipeline
+from elf_lightning.settings.parser import build
+from elf_lightning.training.health import Step, StepWatch
+from elf_lightning.training.optimizers import TOKEN_TABLES, Muon, NamedParameters, normalise_gradients, skip_unless
 from elf_lightning.training.schedule import Schedule
 from elf_lightning.training.sharding import ShardedStrategy, accumulating
-from elf_lightning.training.start import starting_network
-from elf_lightning.weights.model import Weights
+from elf_lightning.training.shards import whole
+from elf_lightning.training.stored import StoredModel
+from elf_lightning.weights.model import empty_network
 
 _POSITIONS_PER_PASS = {"cuda": 32768, "cpu": 2048}
-_MOST_SKIPPED_STEPS = 10
 
 
-class ELF(LightningModule):
-    """The model and how it is trained.
+class LanguageModel(StoredModel):
+    """A model of any family, and how it is trained.
 
     Args:
-        network: The network's shape and parts.
-        embedder: What turns tokens into embeddings.
-        objective: The loss.
-        optimizer: The optimizer.
+        optimizer: The optimizer: one of ours, or any of `torch.optim`.
         schedule: The learning rate over time.
         max_gradient_norm: The gradient's global norm is clipped to this.
         vocabulary: The tokens that the model can write: all of the tokenizer's, or only those in the training data,
             which makes a small model much faster.
-        embedding_cache_gb: Host memory per process for embeddings that are computed once and kept. For small corpora.
         micro_batch_size: Rows per pass on a device. It changes the memory needed, not the result. Unset, a pass has
             32,768 positions on a GPU and 2,048 on a CPU.
-        compile: Compile each block. Unset, it is on where there is a GPU.
+        compile: Compile the blocks. Unset, it is on for a GPU from Ampere on.
         activation_checkpointing: Recompute each block in the backward pass, to save memory.
+        sampler: The model's default sampler. Unset, it is the family's for the task.
         seed: Seed of the initial weights, the order of the rows and all draws.
     """
 
+    #: The settings that the saved weights and moments depend on, so that no resume may change them.
+    fixed: ClassVar[tuple[str, ...]] = ("vocabulary", "optimizer.class_path", "optimizer.adam_for_unembedding")
+    #: The settings that do not change what a run learns, so that any resume may change them.
+    free: ClassVar[tuple[str, ...]] = ("micro_batch_size", "compile", "activation_checkpointing")
+
     def __init__(
         self,
-        network: Architecture = Architecture(),  # noqa: B008 (frozen)
-        embedder: Embedder | None = None,
-        objective: Objective | None = None,
-        optimizer: Callable[[NamedParameters], GuardedOptimizer] = Muon,
+        family: Family,
+        /,
+        optimizer: Callable[[NamedParameters], Optimizer] = Muon,
         schedule: Schedule = Schedule(),  # noqa: B008 (frozen)
         max_gradient_norm: float = 1.0,
         vocabulary: Literal["tokenizer", "corpus"] = "tokenizer",
-        embedding_cache_gb: float = 0.0,
         micro_batch_size: int | None = None,
         compile: bool | None = None,
         activation_checkpointing: bool = False,
+        sampler: BaseSampler | None = None,
         seed: int = 0,
     ) -> None:
-        super().__init__()
+        super().__init__(family, vocabulary, sampler, seed)
         require_positive(max_gradient_norm=max_gradient_norm, micro_batch_size=micro_batch_size)
-        require_at_least(0, embedding_cache_gb=embedding_cache_gb, seed=seed)
-        optimizer([("probe", torch.zeros(1))])  # a bad setting should stop the run before its data is prepared
+        # A bad setting should stop the run before its data is prepared.
+        build(optimizer, {}, "model.optimizer", [("probe", torch.zeros(1, 1))])
         # A Lightning batch is a rank's part of a global batch, so steps mean the same on any hardware.
         self.automatic_optimization = False
-        self.architecture, self.vocabulary, self.seed = network, vocabulary, seed
-        self.embedder, self.objective = embedder or T5Encoder(), objective or Objective()
         self.make_optimizer, self.schedule, self.max_gradient_norm = optimizer, schedule, max_gradient_norm
-        self.embedding_cache_gb, self.micro_batch_size = embedding_cache_gb, micro_batch_size
-        self.compile_blocks, self.activation_checkpointing = compile, activation_checkpointing
-        self._averaged: list[Network] = []  # in a list, to stay out of the module's own weights
-        self._skipped_in_a_row = 0
-
-    def build(self, data: RowDataModule, training: bool, start: Weights | None = None) -> None:
-        """Make the network for this data, with new weights or those of `start`. A cache that was handed in is kept."""
-        self.data = data
-        self.network = starting_network(self, data, training, start)
-        if training and not hasattr(self, "cache"):
-            width = self.network.embedding_width
-            self.cache = EmbeddingCache(self.embedder, data.rows("train"), width, self.embedding_cache_gb)
+        self.micro_batch_size, self.compile_blocks = micro_batch_size, compile
+        self.activation_checkpointing = activation_checkpointing
+        self.steps = StepWatch()
+        self.total_steps = math.inf
+        self.held_out_losses: dict[str, float] = {}
+        self.is_updating = False  # while true, the weights, the moments and the average may not belong together
+        self._steps_done, self._predicted, self._has_met_trainer = 0, 0, False
 
     def setup(self, stage: str) -> None:
-        trainer: Any = self.trainer
-        if not hasattr(self, "network"):
-            self.build(trainer.datamodule, stage == "fit")
+        data, self._has_met_trainer = self.trainer.datamodule, True  # type: ignore[attr-defined]
+        if stage == "predict" and data is None:
+            return
+        require(isinstance(data, RowDataModule), "Give the Trainer one of elf_lightning's DataModules.")
+        require(
+            stage != "fit" or self.trainer.world_size <= data.batch_size,
+            f"A batch of {data.batch_size} rows cannot be shared by {self.trainer.world_size} devices.",
+        )
+        self.meet(data, training=stage == "fit")
         if stage == "fit":
-            self.limit_steps(trainer)
-
-    def limit_steps(self, trainer: Trainer) -> int:
-        """The stream of batches has no end, so a limit in epochs becomes one in steps."""
-        by_epochs = (trainer.max_epochs or -1) * self.data.steps_per_epoch
-        limits = [limit for limit in (trainer.max_steps, by_epochs) if limit >= 0]
-        require(limits, "The run has no length. Set --trainer.max_steps or --trainer.max_epochs.")
-        trainer.fit_loop.epoch_loop.max_steps = min(limits)
-        return min(limits)
+            self.save_hyperparameters(self.describe().settings)
 
     def configure_model(self) -> None:
         if isinstance(self.trainer.strategy, ShardedStrategy) and self.trainer.state.fn == "fit":
             self.trainer.strategy.shard(self, blocks_of(self.network))
 
-    def configure_optimizers(self) -> GuardedOptimizer:
-        return self.make_optimizer(list(self.network.named_parameters()))
+    def configure_optimizers(self) -> Optimizer:
+        return build(self.make_optimizer, {}, "model.optimizer", list(self.network.named_parameters()))
+
+    def steps_done(self) -> int:
+        return self._steps_done
 
     @property
     def bf16(self) -> bool:
@@ -110,27 +111,33 @@ class ELF(LightningModule):
 
     @property
     def compiles(self) -> bool:
-        return self.device.type == "cuda" if self.compile_blocks is None else self.compile_blocks
+        return has_bf16(self.device) if self.compile_blocks is None else self.compile_blocks
+
+    def on_fit_start(self) -> None:
+        precision = self.trainer.precision
+        require(precision in ("32-true", "bf16-mixed"), f"precision must be 32-true or bf16-mixed, not {precision}.")
+        if self.average:
+            self.average.start(self.network, self._stored_average)
+        self._stored_average = {}
 
     def on_train_start(self) -> None:
+        self._steps_done, self.total_steps = self.global_step, self.trainer.estimated_stepping_batches
+        require(self.total_steps < math.inf or not self.schedule.decay_share, "A decay needs max_steps or max_epochs.")
+        self.family.start_training(self.total_steps)
         accelerate(self.network, self.bf16, self.compiles, self.activation_checkpointing)
-        self.on_validation_start()
-        for optimizer in self.trainer.optimizers:  # the settings of this command beat those in a checkpoint
-            optimizer.param_groups[0].update(optimizer.defaults)
+        if self.teaching:
+            accelerate(self.teaching.teacher.to(self.device), self.bf16, self.compiles)
+        (optimizer,) = self.trainer.optimizers  # the settings of this job beat those in a checkpoint
+        optimizer.param_groups[0].update(optimizer.defaults | {TOKEN_TABLES: list(self.network.token_tables)})
 
-    def on_validation_start(self) -> None:
-        for network in self.objective.frozen_networks:
-            accelerate(network.to(self.device), self.bf16, self.compiles)
-
-    @property
-    def evaluated(self) -> Network:
-        """The network that validation, testing and sampling use: the EMA, where a callback has set one."""
-        network = self._averaged[0] if self._averaged else self.network
-        use_bf16(network, self.bf16)
-        return network
-
-    def evaluate_with(self, network: Network | None) -> None:
-        self._averaged = [] if network is None else [network]
+    def forward(self, batch: Batch) -> Losses:
+        """The losses of training rows. FSDP gathers the weights on the way in, so all use of them is inside."""
+        if self.teaching is None:
+            return self.family.losses(self.network, batch, self.seed, self._steps_done)
+        lesson, teacher = self.teaching.lesson, self.teaching.teacher
+        return lesson.method.losses(
+            self.family, self.network, teacher, lesson.round, batch, self.seed, self._steps_done
+        )
 
     def micro_batches(self, batch: Batch) -> list[Batch]:
         positions = _POSITIONS_PER_PASS.get(self.device.type, _POSITIONS_PER_PASS["cpu"])
@@ -138,68 +145,118 @@ class ELF(LightningModule):
         passes = max(1, -(-len(batch) // most))
         return batch.split(max(1, -(-len(batch) // passes)))
 
-    def forward(self, batch: Batch) -> Losses:
-        """The losses of training rows. FSDP gathers the weights on the way in, so all use of them is inside."""
-        return self._losses(self.network, self.cache, batch)
-
-    def _losses(self, network: Network, embed: Callable[[Network, Batch, Tensor], Tensor], batch: Batch) -> Losses:
-        draws = self.objective.draw(batch, self.seed, network.embedding_width, self.device)
-        x = embed(network, self.objective.encoder_input(batch, self.seed), draws.drop_source)
-        return self.objective(network, x, batch, draws)
-
     def _without_autocast(self) -> torch.autocast:
         """Lightning's autocast covers the whole step. Only the blocks want it, and they set their own."""
-        return torch.autocast(self.device.type, enabled=False)
+        return torch.autocast("cuda" if self.device.type == "cuda" else "cpu", enabled=False)
 
     def training_step(self, batch: Batch) -> None:
         optimizer: Any = self.optimizers()
-        factor = self.schedule.factor(self.global_step, self.trainer.max_steps, self.data.steps_per_epoch)
+        factor = self.schedule.factor(self._steps_done, self.total_steps, self.data.steps_per_epoch)
         lr = optimizer.param_groups[0]["lr"] = optimizer.defaults["lr"] * factor
-        parts = self.micro_batches(batch)
+        parts, sums = self.micro_batches(batch), torch.zeros((), device=self.device)
         with self._without_autocast():
-            sums = torch.zeros(4, device=self.device)
             for part in parts:
                 with accumulating(self.trainer, last=part is parts[-1]):
                     losses = self(part)
-                    self.manual_backward(losses.denoise_sum + losses.decode_sum)
-                sums += torch.stack(losses).detach()
-            total = Losses(*self.trainer.strategy.reduce(sums, reduce_op="sum"))
+                    self.manual_backward(total(losses)[0])
+                sums = sums + torch.stack([torch.stack(pair) for pair in losses.values()]).detach()
+            sums = self.trainer.strategy.reduce(sums, reduce_op="sum")
+            losses = {name: (loss, weight) for name, (loss, weight) in zip(losses, sums, strict=True)}
             # The ranks have averaged gradients of sums. Dividing once, here, makes the split irrelevant.
-            scale = self.trainer.world_size / (total.denoise_weight + total.decode_weight)
-            norm = normalise_gradients(self.network.parameters(), scale, total.loss, self.max_gradient_norm)
-            optimizer.optimizer.healthy = norm.isfinite()
+            scale = self.trainer.world_size / total(losses)[1]
+            norm = normalise_gradients(self.network.parameters(), scale, mean_loss(losses), self.max_gradient_norm)
+            self.is_updating = True
+            skip_unless(norm.isfinite(), optimizer.optimizer)
             optimizer.step()
             optimizer.zero_grad()
-        self.last_step = (total, norm, lr)
-
-    def step_figures(self) -> dict[str, float]:
-        """Of the latest step. Reading them waits for the device."""
-        losses, norm, lr = self.last_step
-        return losses.means() | {"gradient_norm": norm.item(), "lr": lr}
+            self._steps_done += 1
+            if self.average:
+                self.average.update(self.network, self._steps_done)
+            self.is_updating = False
+        self.steps.add(Step(self._steps_done, losses, norm, lr))
+        if self.device.type == "cpu" or self.is_logging_step:  # on a GPU the host runs ahead in between
+            self.log_step("train", self.steps.latest() | {"epoch": self._steps_done / self.data.steps_per_epoch})
+        self.log("step", torch.tensor(float(self._steps_done)))  # Lightning would log one step early
 
     @property
-    def step_was_skipped(self) -> bool:
-        return not self.last_step[1].isfinite()
+    def is_last_step(self) -> bool:
+        return self._steps_done >= self.total_steps
+
+    @property
+    def is_logging_step(self) -> bool:
+        every = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
+        return bool(every and self._steps_done % every == 0) or self.is_last_step or self.trainer.should_stop
+
+    def log_step(self, section: str, figures: dict[str, float]) -> None:
+        """Log figures of the latest training step. The last step reaches the loggers whatever their interval."""
+        tagged = {f"{section}/{name}": value for name, value in figures.items()}
+        for tag, value in tagged.items():
+            self.log(tag, torch.tensor(float(value)), prog_bar=tag == "train/loss")
+        if self.is_last_step and self._steps_done % (self.trainer.log_every_n_steps or math.inf):  # type: ignore[attr-defined]
+            for logger in self.loggers:
+                logger.log_metrics(tagged, self._steps_done)
 
     def on_train_batch_end(self, *_: Any) -> None:
-        if not self.step_was_skipped:
-            self._skipped_in_a_row = 0
-            return
-        self._skipped_in_a_row += 1
-        rank_zero_warn(f"Step {self.global_step} was skipped: its loss or gradient is not finite.")
-        require(
-            self._skipped_in_a_row < min(_MOST_SKIPPED_STEPS, self.trainer.max_steps),
-            f"Stopped: the loss or gradient was not finite in {self._skipped_in_a_row} steps in a row, up to step "
-            f"{self.global_step}. None of them reached the weights. Resume from an earlier checkpoint at a lower rate.",
-        )
+        self.steps.require_progress(self._steps_done, self.total_steps)
+
+    def evaluated_network(self) -> TokenNetwork:
+        """The network that validation, testing and sampling use: the average, where one is kept.
+
+        It is whole on each rank, so using it needs no communication under FSDP. Every rank must call this.
+        """
+        network = self.network
+        if (self.average and self.average.tensors) or isinstance(self.trainer.strategy, ShardedStrategy):
+            tensors = network.state_dict() | (self.average.tensors if self.average else {})
+            network = empty_network(self.family, len(network.token_ids), self.tokenizer.special).eval()
+            network.load_state_dict({name: whole(t).to(self.device) for name, t in tensors.items()}, assign=True)
+        elif self.trainer.state.fn == "fit":
+            return network
+        accelerate(network, self.bf16, self.compiles)
+        return network
+
+    def pipeline(self) -> Pipeline:
+        """Generates with the model as it is now. Every rank must call this."""
+        network = self.evaluated_network() if self._has_met_trainer else self.network
+        return Pipeline(self.family, network, self.tokenizer, self.layout, self.sampler)
 
     def validation_step(self, batch: Batch) -> None:
-        """The training loss on fixed rows with fixed draws, so that it compares over steps."""
-        network, sums = self.evaluated, torch.zeros(4, device=self.device)
-        with self._without_autocast():
-            for part in self.micro_batches(batch):
-                sums += torch.stack(self._losses(network, self.embedder, part))
-        total = Losses(*self.trainer.strategy.reduce(sums, reduce_op="sum"))
-        self.held_out_losses = total.means() if total.denoise_weight + total.decode_weight > 0 else {}
+        self._measure(batch, "validation")
 
-    test_step = validation_step
+    def test_step(self, batch: Batch) -> None:
+        self._measure(batch, "test")
+
+    def _measure(self, batch: Batch, split: str) -> None:
+        """The family's loss on fixed rows with fixed draws, so that it compares over steps."""
+        network = self.evaluated_network()
+
+        def own_sums() -> list[dict[str, list[float]]]:
+            parts = (self.family.losses(network, part, self.seed, None) for part in self.micro_batches(batch))
+            return [{name: torch.stack(pair).tolist() for name, pair in losses.items()} for losses in parts]
+
+        with self._without_autocast():
+            parts = [part for rank in gather_or_raise(own_sums) for part in rank]
+        sums = {name: torch.tensor([part[name] for part in parts]).sum(0) for name in (parts[0] if parts else ())}
+        self.held_out_losses = means({name: (loss, weight) for name, (loss, weight) in sums.items()}) if sums else {}
+        tagged = {f"{split}/{name}": value for name, value in self.held_out_losses.items()}
+        for tag, value in tagged.items():
+            self.log(tag, value, prog_bar=tag == "validation/loss", batch_size=1, sync_dist=True)
+        if self.loggers and (self.trainer.state.fn == "fit" or self.ledger.settings):
+            self.log("step", float(self.describe().step), batch_size=1, sync_dist=True)
+
+    def on_predict_start(self) -> None:
+        self._predicted = 0
+
+    def predict_step(self, batch: Sources | Sequence[str]) -> list[str]:
+        """Texts for a DataModule's batch, or for a loader's batch of sources or prompts."""
+        if not isinstance(batch, Sources):
+            batch = Sources(range(self._predicted, self._predicted + len(batch)), list(batch))
+            self._predicted += len(batch.indices)
+        with self._without_autocast():
+            return [sample.text for part in self.pipeline().stream(batch.indices, batch.texts) for sample in part]
+
+
+def language_model(module: LightningModule) -> LanguageModel:
+    """The module that a Trainer hands to one of our callbacks."""
+    if not isinstance(module, LanguageModel):
+        raise ElfError(f"elf_lightning's callbacks need one of its models, not a {type(module).__name__}.")
+    return module

@@ -12,6 +12,8 @@ from elf_lightning.training.newton_schulz import orthogonalise
 from elf_lightning.training.shards import local, split_like, whole
 
 NamedParameters = Iterable[tuple[str, Tensor]]
+#: The key under which a parameter group names the matrices that are looked up by token. They suit Adam, not Muon.
+TOKEN_TABLES = "token_tables"
 
 
 class GuardedOptimizer(torch.optim.Optimizer):
@@ -21,6 +23,7 @@ class GuardedOptimizer(torch.optim.Optimizer):
     """
 
     healthy: Tensor | None = None
+    _taken = torch.ones(())
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -86,8 +89,9 @@ class Muon(GuardedOptimizer):
         n, lr = group["step"], group["lr"]
         matrices: dict[torch.Size, list[Tensor]] = defaultdict(list)
         others = []
+        tables = [*group.get(TOKEN_TABLES, ()), *(["unembedding.weight"] if self.adam_for_unembedding else [])]
         for name, parameter in named.items():
-            if parameter.dim() == 2 and not (self.adam_for_unembedding and name.endswith("unembedding.weight")):
+            if parameter.dim() == 2 and name not in tables:
                 matrices[parameter.shape].append(parameter)
             else:
                 others.append(parameter)
@@ -158,6 +162,14 @@ class AdamW(GuardedOptimizer):
             torch._foreach_mul_([local(p) for p in parameters], 1 - group["lr"] * group["weight_decay"] * self._taken)
         directions = torch._foreach_div(self.moments("momentum", parameters, beta1), 1 - beta1**n)
         self.adam(parameters, list(directions), beta2, n, group["lr"])
+
+
+def skip_unless(healthy: Tensor, optimizer: torch.optim.Optimizer) -> None:
+    """Make the next step change nothing unless `healthy`. Only an optimizer that is not ours waits for the verdict."""
+    if isinstance(optimizer, GuardedOptimizer):
+        optimizer.healthy = healthy
+    elif not healthy:
+        optimizer.zero_grad(set_to_none=True)  # torch's optimizers pass over a weight without a gradient
 
 
 @torch.no_grad()

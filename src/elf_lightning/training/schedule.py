@@ -27,7 +27,7 @@ class Schedule:
         require_at_least(0, warmup_epochs=self.warmup_epochs, warmup_steps=self.warmup_steps)
         require_within(0, 1, decay_share=self.decay_share)
 
-    def factor(self, steps_done: int, total_steps: int, steps_per_epoch: int) -> float:
+    def factor(self, steps_done: int, total_steps: float, steps_per_epoch: int) -> float:
         """The share of the peak rate for the next step."""
         warmup = int(self.warmup_epochs * steps_per_epoch) if self.warmup_steps is None else self.warmup_steps
         rising = min(1.0, steps_done / warmup) if warmup else 1.0

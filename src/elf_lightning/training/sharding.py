@@ -24,6 +24,7 @@ class ShardedStrategy(ModelParallelStrategy):
         super().__init__(tensor_parallel_size=1, save_distributed_checkpoint=False, **kwargs)
 
     def setup_environment(self) -> None:
+        # Lightning's "auto" is the number of nodes, and the number of devices is not known before now.
         self._data_parallel_size = self.num_nodes * self.num_processes
         super().setup_environment()
 
@@ -57,7 +58,7 @@ class ShardedStrategy(ModelParallelStrategy):
         return value.cpu() if self.is_global_zero else None
 
     def load_checkpoint(self, checkpoint_path: Any, weights_only: bool | None = None) -> dict[str, Any]:
-        return self.checkpoint_io.load_checkpoint(checkpoint_path)
+        return self.checkpoint_io.load_checkpoint(checkpoint_path, weights_only=weights_only)
 
     def load_model_state_dict(self, checkpoint: Mapping[str, Any], strict: bool = True) -> None:
         current = self._module.state_dict()

@@ -1,58 +1,59 @@
-"""The network that a run starts from."""
-
-from typing import TYPE_CHECKING
+"""The tokenizer and the network that a run starts from."""
 
 import torch
 from torch import Tensor
 
+from elf_lightning.core.family import Family
+from elf_lightning.core.network import TOKEN_IDS, TokenNetwork
 from elf_lightning.data.modules import RowDataModule
-from elf_lightning.errors import require
-from elf_lightning.networks import Network
-from elf_lightning.weights.model import TOKEN_IDS, Weights
-
-if TYPE_CHECKING:
-    from elf_lightning.training.module import ELF
-
-_TOKENS_TO_MEASURE = 16384
+from elf_lightning.errors import require, require_at_least
+from elf_lightning.settings.mappings import lookup
+from elf_lightning.tokenizer import Tokenizer
+from elf_lightning.weights.model import Weights, empty_network
 
 
-def starting_network(module: "ELF", data: RowDataModule, training: bool, start: Weights | None) -> Network:
-    """New weights from the seed, or those of `start`. Training widens the vocabulary to what its data needs."""
-    architecture, embedder = module.architecture, module.embedder
-    require(
-        architecture.embedding_width in (None, embedder.width),
-        f"model.network.embedding_width is {architecture.embedding_width}, but the embedder's is {embedder.width}.",
-    )
-    loaded = None if start is None else start.network(architecture, embedder)
-    if loaded is not None and not training:
-        return loaded
+def settle_tokenizer(family: Family, data: RowDataModule, start: Weights | None, may_add_bytes: bool) -> None:
+    """Unless the data names a tokenizer, it takes that of the weights, or else the one that the family needs."""
+    if start is None:
+        if data.tokenizer_name is None and family.tokenizer_name:
+            stock = Tokenizer.load(family.tokenizer_name)
+            data.use_tokenizer(stock.lossless() if data.lossless else stock)
+        return
+    task, wanted = start.layout.task, data.layout.task
+    require(task == wanted, f"{start.name} is a model for {task}, but the experiment is for {wanted}.")
+    if data.tokenizer_name not in (None, lookup(start.description.settings, "data.tokenizer")):
+        require(
+            start.tokenizer.extends(Tokenizer.load(data.tokenizer_name or "")),
+            f"{start.name} was trained with another tokenizer than '{data.tokenizer_name}'.",
+        )
+    data.use_tokenizer(start.tokenizer.lossless() if may_add_bytes and data.lossless else start.tokenizer)
 
-    token_ids = torch.arange(len(data.tokenizer))
-    if module.vocabulary == "corpus":
-        token_ids = torch.from_numpy(data.rows("train").token_ids(with_sources=embedder.tied))
-    require(
-        architecture.vocabulary_size is None or token_ids[-1] < architecture.vocabulary_size,
-        f"model.network.vocabulary_size is {architecture.vocabulary_size}, too few for the token id {token_ids[-1]}.",
-    )
+
+def starting_network(
+    family: Family, data: RowDataModule, corpus_only: bool, seed: int, loaded: TokenNetwork | None
+) -> TokenNetwork:
+    """New weights from the seed, or those that were `loaded`, widened to the tokens that the data needs."""
+    token_ids = family.token_ids(data.rows("train")) if corpus_only else torch.arange(len(data.tokenizer))
     if loaded is not None:
-        token_ids = torch.cat([token_ids, loaded.unembedding.token_ids]).unique()
-        if len(token_ids) == loaded.unembedding.out_features:
+        token_ids = torch.cat([token_ids, loaded.token_ids.cpu()]).unique()
+        if len(token_ids) == len(loaded.token_ids):
             return loaded
+    shapes = empty_network(family, len(token_ids), data.tokenizer.special)
+    require_at_least(1, parameters=sum(weight.numel() for weight in shapes.parameters()))
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(module.seed)
-        network = Network(architecture, embedder.width, token_ids)
+        torch.manual_seed(seed)
+        network = family.new_network(token_ids, data.tokenizer.special)
     if loaded is not None:
-        network.load_state_dict(_widened(loaded.state_dict(), network))
-    elif embedder.statistics is None:
-        rows = data.rows("train")
-        embedder.measure(network, rows.batch(range(min(len(rows), 1 + _TOKENS_TO_MEASURE // rows.layout.length))))
+        network.load_state_dict(_widened(loaded.cpu().state_dict(), network))
     return network
 
 
-def _widened(tensors: dict[str, Tensor], network: Network) -> dict[str, Tensor]:
-    """Known tokens keep their rows of the unembedding. New ones start at random, and as unlikely as the rarest."""
-    unembedding = network.unembedding
-    known = unembedding.classes(tensors[TOKEN_IDS])
-    weight = unembedding.weight.detach().index_copy(0, known, tensors["unembedding.weight"])
-    bias = tensors["unembedding.bias"].min().repeat(len(weight)).index_copy(0, known, tensors["unembedding.bias"])
-    return tensors | {"unembedding.weight": weight, "unembedding.bias": bias, TOKEN_IDS: unembedding.token_ids}
+def _widened(tensors: dict[str, Tensor], network: TokenNetwork) -> dict[str, Tensor]:
+    """Known tokens keep their rows. New ones start at random, and as unlikely as the rarest."""
+    fresh, old, new = network.state_dict(), len(tensors[TOKEN_IDS]), len(network.token_ids)
+    known = torch.searchsorted(network.token_ids, tensors[TOKEN_IDS])
+    widened = {TOKEN_IDS: network.token_ids}
+    for name in {"unembedding.weight", "unembedding.bias", *network.token_tables} & tensors.keys():
+        start = tensors[name].min().repeat(new) if name == "unembedding.bias" else fresh[name][:new]
+        widened[name] = torch.cat([start.index_copy(0, known, tensors[name][:old]), tensors[name][old:]])
+    return tensors | widened

@@ -15,6 +15,8 @@ RELEASES = {
     f"{OWNER}/ELF-B-xsum-torch": "xsum/elf_b",
     f"{OWNER}/ELF-B-PD-owt-torch": "distill/owt_elf_b_student",
 }
+#: What holds for all their files, whichever experiment describes them.
+SETTINGS = {"data": {"lossless": False}, "model": {"prompt_share": 0.0}}
 
 _RENAMED = {
     "_orig_mod.": "",

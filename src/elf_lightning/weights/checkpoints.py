@@ -13,7 +13,7 @@ from torch import Tensor
 from elf_lightning.errors import ElfError, first_line, require
 from elf_lightning.tokenizer import Tokenizer
 
-LAST = "last.ckpt"
+FOLDER, LAST, BEST = "checkpoints", "last.ckpt", "best.ckpt"
 
 
 def step_name(step: int) -> str:
@@ -46,9 +46,9 @@ def newest_whole(folder: Path, after: int = -1) -> Path | None:
     return next((path for step, path in reversed(numbered(folder).items()) if step > after and is_whole(path)), None)
 
 
-def read(path: Path) -> dict[str, Any]:
+def read(path: Path, verify: bool = True) -> dict[str, Any]:
     """The content of a `torch.save` file. Nothing in it is executed."""
-    if not is_whole(path):
+    if verify and not is_whole(path):
         with path.open("rb") as file:
             started = b"PK".startswith(file.read(2))
         whole = newest_whole(path.parent)
@@ -62,7 +62,7 @@ def read(path: Path) -> dict[str, Any]:
         raise ElfError(
             f"{path} asks to run code{f' ({wanted[1]})' if wanted else ''} when it is opened, so it was not loaded."
         ) from error
-    except (RuntimeError, ValueError, KeyError) as error:
+    except (RuntimeError, ValueError, KeyError, OSError) as error:
         raise ElfError(f"{path} is not a checkpoint: {first_line(error)}") from error
     require(isinstance(content, dict), f"{path} is not a checkpoint of an ELF model.")
     return content

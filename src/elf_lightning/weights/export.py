@@ -1,63 +1,76 @@
 """Writing a model as a folder that can be uploaded to the hub as it is."""
 
-import shutil
-import tempfile
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from safetensors.torch import save
 
+from elf_lightning import __version__
+from elf_lightning.atomic import new_folder
+from elf_lightning.core.family import Family
+from elf_lightning.core.network import TokenNetwork
+from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.data.layout import Layout
 from elf_lightning.errors import require
-from elf_lightning.flow import Sampler
-from elf_lightning.networks import Network
-from elf_lightning.settings import Settings, merge, select
-from elf_lightning.weights.model import Description, Weights
+from elf_lightning.settings.mappings import Settings, leaves, lookup, merge, select, without
+from elf_lightning.settings.slots import describe
+from elf_lightning.weights.description import Description
+from elf_lightning.weights.model import Weights, settings_of
 
 CONFIG, TENSORS, TOKENIZER = "config.json", "model.safetensors", "tokenizer.json"
 #: The trainer's settings that belong to the experiment, not to the machine that ran it.
 TRAINER_SETTINGS = tuple(f"trainer.{k}" for k in ("max_steps", "max_epochs", "val_check_interval", "log_every_n_steps"))
 
 
-def export(weights: Weights, settings: Settings, network: Network, folder: Path) -> None:
+def export(
+    weights: Weights, family: Family, network: TokenNetwork, sampler: BaseSampler, layout: Layout, folder: Path
+) -> None:
     """The folder appears whole or not at all, and never in the place of anything."""
     require(
         not folder.exists() or (folder.is_dir() and not any(folder.iterdir())),
         f"{folder} already exists. Name a new folder with --output.",
     )
-    description = replace(weights.description, settings=_shareable(settings), data_digest=None)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=f".{folder.name}.", dir=folder.parent))
-    try:
-        (unfinished := scratch / "export").mkdir()
-        (unfinished / TENSORS).write_bytes(save(network.state_dict(), metadata={"format": "pt"}))
+    model = without(settings_of(family), *family.training_only)
+    settings = merge(weights.description.settings, {"model": model}) | {"sampler": describe(sampler, family.Sampler)}
+    facts = {"layout": asdict(layout), "measured": family.measured(), "data_digest": None, "release": __version__}
+    description = replace(weights.description, settings=_shareable(settings), **facts)  # type: ignore[arg-type]
+    tensors = {name: tensor.contiguous() for name, tensor in network.state_dict().items()}
+    with new_folder(folder) as unfinished:
+        (unfinished / TENSORS).write_bytes(save(tensors, metadata={"format": "pt"}))
         (unfinished / CONFIG).write_text(description.to_json() + "\n", encoding="utf-8")
         (unfinished / TOKENIZER).write_text(weights.tokenizer.definition, encoding="utf-8")
-        (unfinished / "README.md").write_text(_model_card(description, network), encoding="utf-8")
-        unfinished.replace(folder)
-    finally:
-        shutil.rmtree(scratch)
+        (unfinished / "README.md").write_text(_model_card(description, layout, network), encoding="utf-8")
 
 
 def _shareable(settings: Settings) -> Settings:
-    """Without the paths of the exporter's machine. Only a local encoder's stays: a pair model needs it."""
+    """Without what says where the exporter's data lay. Only a local encoder's path stays: sampling needs it."""
     kept = select(settings, "seed", "model", "data", "sampler", "evaluation", "distill", *TRAINER_SETTINGS)
-    for section in "data", "evaluation":
-        private = {k: None for k, v in kept.get(section, {}).items() if isinstance(v, str) and Path(v).is_absolute()}
-        kept = merge(kept, {section: private})
-    return merge(kept, {"data": {"tokenizer": TOKENIZER}}) if kept["data"].get("tokenizer", "") is None else kept
+    public: tuple[str, ...] = ("class_path", "_column")
+    if lookup(settings, "evaluation.paper_system"):  # the paper's sets go by their hub names, with a revision
+        public += tuple(name for name, value in kept["data"].items() if "@" in str(value) and not _is_path(value))
+    private = {
+        name: None for name, value in kept["data"].items() if isinstance(value, str) and not name.endswith(public)
+    }
+    judge = {"judge": None} if _is_path(lookup(kept, "evaluation.judge")) else {}
+    return without(merge(kept, {"data": private, "evaluation": judge}), "evaluation.metrics")
 
 
-def _model_card(description: Description, network: Network) -> str:
-    layout, shape = Layout.of(description.settings["data"]), network.architecture
-    sampler = Sampler(**description.settings.get("sampler", {}))
+def _is_path(value: object) -> bool:
+    return isinstance(value, str) and (Path(value).expanduser().is_absolute() or Path(value).exists())
+
+
+def _model_card(description: Description, layout: Layout, network: TokenNetwork) -> str:
+    def listed(key: str) -> str:
+        own = leaves(lookup(description.settings, key) or {})
+        return ", ".join(f"{name} {value}" for name, value in own if isinstance(value, int | float))
+
     facts = {
-        "Task": "a target from a source" if layout.has_source else "unconditional text",
+        "Task": "a target from a source" if layout.has_source else "text, with or without a prompt",
         "Parameters": f"{sum(p.numel() for p in network.parameters()):,}",
-        "Network": f"depth {shape.depth}, width {shape.width}, {shape.heads} heads",
-        "Longest output": f"{layout.output_length} tokens",
+        "Network": listed("model.network"),
+        "Row": f"{layout.length} tokens",
         "Training steps": f"{description.step:,}",
-        "Default sampler": f"{sampler.steps} steps, gamma {sampler.gamma}, guidance {sampler.guidance}",
+        "Default sampler": listed("sampler"),
     }
     if layout.has_source:
         facts["Longest source"] = f"{layout.source_length} tokens; a longer one is cut"
@@ -67,13 +80,12 @@ def _model_card(description: Description, network: Network) -> str:
     return f"""---
 library_name: elf-lightning
 pipeline_tag: text-generation
-tags: [elf, diffusion, flow-matching]
+tags: [elf-lightning]
 ---
 
-# An ELF text diffusion model
+# A text model of the {description.family} family
 
-The averaged weights of an Embedded Language Flows model ([Hu et al., 2026](https://arxiv.org/abs/2605.10938)),
-exported by elf-lightning. `config.json` holds its settings.
+The averaged weights of a model, exported by elf-lightning {description.release}. `config.json` holds its settings.
 
 | | |
 |---|---|

@@ -2,20 +2,23 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
+from elf_lightning import families
 from elf_lightning.errors import ElfError, first_line, require
-from elf_lightning.experiments import compose
-from elf_lightning.flow import Sampler
-from elf_lightning.networks import Architecture, Embedder
-from elf_lightning.settings import lookup, with_defaults
-from elf_lightning.tokenizer import T5_SMALL, Tokenizer
+from elf_lightning.recipe import Recipe, find_family, load_shipped
+from elf_lightning.settings.mappings import merge
+from elf_lightning.tokenizer import Tokenizer
 from elf_lightning.weights import authors, checkpoints
+from elf_lightning.weights.description import Description
 from elf_lightning.weights.export import CONFIG, TENSORS, TOKENIZER
-from elf_lightning.weights.model import Description, Weights
+from elf_lightning.weights.model import Weights
 
 
 def load_weights(name: str | Path, configs: Sequence[str] = (), raw: bool = False) -> Weights:
@@ -38,8 +41,8 @@ def locate(name: str) -> Path:
     """The checkpoint file or the exported folder that `name` stands for, downloaded if it is on the hub."""
     path = Path(name).expanduser()
     if not path.exists():
-        on_hub = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and path.suffix != ".ckpt" and not path.parent.is_dir()
-        require(on_hub, f"{name} does not exist.")
+        on_hub = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(@.+)?", name) and path.suffix != ".ckpt"
+        require(on_hub and not Path(path.parts[0]).is_dir(), f"{name} does not exist.")
         path = _download(name)
     if path.name == TENSORS:
         return path.parent
@@ -52,22 +55,25 @@ def locate(name: str) -> Path:
     return Path(found)
 
 
-def _download(repository: str) -> Path:
+def _download(name: str) -> Path:
     from huggingface_hub import HfApi, snapshot_download
 
+    repository, _, revision = name.partition("@")
+    options: dict[str, Any] = {"revision": revision} if revision else {}
     try:
-        files = HfApi().list_repo_files(repository)
+        files = HfApi().list_repo_files(repository, **options)
         newest = authors.newest(files)
         wanted = [newest] if newest and TENSORS not in files else [CONFIG, TENSORS, TOKENIZER]
-        return Path(snapshot_download(repository, allow_patterns=wanted))
+        return Path(snapshot_download(repository, allow_patterns=wanted, **options))
     except Exception as error:  # the hub client's errors share no narrower type
-        try:
-            return Path(snapshot_download(repository, local_files_only=True, allow_patterns=[]))
-        except OSError:
-            raise ElfError(
-                f"'{repository}' is no local path, is not in the hub's cache, and cannot be downloaded: "
-                f"{first_line(error)}"
-            ) from error
+        with suppress(OSError):
+            kept = Path(snapshot_download(repository, local_files_only=True, allow_patterns=[], **options))
+            if (kept / TENSORS).exists() or any(kept.rglob("checkpoint_*")):  # a failed download leaves a folder too
+                return kept
+        cause = " ".join(str(error).split())[:400] or type(error).__name__
+        raise ElfError(
+            f"'{name}' is no local path, is not in the hub's cache, and cannot be downloaded: {cause}"
+        ) from error
 
 
 def _read_export(name: str, folder: Path) -> Weights:
@@ -80,25 +86,33 @@ def _read_export(name: str, folder: Path) -> Weights:
         raise ElfError(f"The export {name} is incomplete: {first_line(error)}") from error
 
 
+def weights_in(checkpoint: dict[str, Any], name: str, raw: bool = False) -> Weights:
+    """The weights in the content of one of our checkpoints."""
+    description = Description.from_json(checkpoint["elf"], name)
+    tensors = {key.removeprefix("network."): tensor for key, tensor in checkpoint["state_dict"].items()}
+    tokenizer = checkpoints.unpack_tokenizer(checkpoint["tokenizer"])
+    return Weights(name, description, tensors if raw else tensors | checkpoint["ema"], tokenizer)
+
+
 def _read_checkpoint(name: str, path: Path, configs: Sequence[str], raw: bool) -> Weights:
     content = checkpoints.read(path)
     if "elf" in content:
-        description = Description.from_json(content["elf"], name)
-        tensors = {key.removeprefix("network."): tensor for key, tensor in content["state_dict"].items()}
-        tokenizer = checkpoints.unpack_tokenizer(content["tokenizer"])
-        return Weights(name, description, tensors if raw else tensors | content["ema"], tokenizer)
-
+        return weights_in(content, name, raw)
     require(isinstance(content.get("params"), dict), f"{name} is not a checkpoint of an ELF model.")
     require(raw or content.get("ema_params1"), f"{name} holds no EMA. Ask for its raw weights with --raw_weights.")
-    release = [authors.RELEASES[name]] if name in authors.RELEASES else []
+    release = authors.RELEASES.get(name.partition("@")[0])
     require(
         release or configs,
         f"{name} is in the authors' format, which does not say what model it holds. Add the experiment that "
         "describes it, such as --config owt/elf_b.",
     )
-    settings = compose(release or configs)
-    for kind, key in (Architecture, "model.network"), (Embedder, "model.embedder"), (Sampler, "sampler"):
-        settings = with_defaults(kind, settings, key)
-    tokenizer = Tokenizer.load(lookup(settings, "data.tokenizer") or T5_SMALL)
+    from elf_lightning.data.modules import RowDataModule  # it imports Lightning, which generating does not need
+
+    load_shipped()
+    recipe = Recipe([release] if release else configs, pinned=authors.SETTINGS)
+    settings = recipe.compose(find_family(families.DEFAULT, recipe.parser))
+    data, data_settings = recipe.parser.parse(RowDataModule, settings["data"], "data")
+    settings = merge(settings, {"data": data_settings, "model": {"network": {}}})
+    description = Description(settings, families.DEFAULT, asdict(data.layout), int(content.get("step", 0)))
     tensors = authors.convert(content["params" if raw else "ema_params1"])
-    return Weights(name, Description(settings, int(content.get("step", 0))), tensors, tokenizer, self_described=False)
+    return Weights(name, description, tensors, data.tokenizer, self_described=False)

@@ -1,72 +1,32 @@
 """A trained model in memory, wherever it was read from."""
 
 import hashlib
-import json
-from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from elf_lightning.errors import ElfError, first_line, require
-from elf_lightning.networks import Architecture, Embedder, Network
-from elf_lightning.settings import SHIPPED, VARIANTS, Settings, class_names, differences, lookup, select
-from elf_lightning.tokenizer import Tokenizer
+from elf_lightning.core.family import Family
+from elf_lightning.core.network import LOSS_WEIGHTS, TOKEN_IDS, TokenNetwork
+from elf_lightning.data.layout import Layout
+from elf_lightning.errors import ElfError, require
+from elf_lightning.settings.classes import name_of, parameters
+from elf_lightning.settings.mappings import Settings, differences, select
+from elf_lightning.settings.slots import arguments
+from elf_lightning.tokenizer import SpecialIds, Tokenizer
+from elf_lightning.weights.description import Description
 
-FORMAT_VERSION = 1
-TOKEN_IDS = "unembedding.token_ids"
-#: The settings that say what the weights mean.
-DEFINING = ("model.network", "model.embedder")
+
+def empty_network(family: Family, classes: int, special: SpecialIds) -> TokenNetwork:
+    """A network on the meta device, to assign weights to."""
+    with torch.device("meta"):
+        return family.new_network(torch.empty(classes, dtype=torch.long), special)
 
 
-@dataclass(frozen=True)
-class Description:
-    """What a checkpoint or an export says of itself.
-
-    Attributes:
-        settings: The whole experiment.
-        step: Optimizer steps taken.
-        embedding_statistics: The (mean, std) that the embeddings are normalised with.
-        cost: Training `tokens` and `operations`, and as `earlier_tokens` and `earlier_operations` those behind the
-            weights that the run started from. A figure that is not known is left out.
-        student: For a distilled model, its `steps`, and its `teacher`'s fingerprint.
-        origin: The fingerprint of the weights that the run started from.
-        data_digest: The digest of the training rows.
-    """
-
-    settings: Settings
-    step: int = 0
-    embedding_statistics: list[float] | None = None
-    cost: dict[str, float] = field(default_factory=dict)
-    student: Settings | None = None
-    origin: str | None = None
-    data_digest: str | None = None
-
-    def to_json(self) -> str:
-        return json.dumps({"format": "elf-lightning", "format_version": FORMAT_VERSION, **asdict(self)}, indent=2)
-
-    @staticmethod
-    def from_json(text: str, name: str) -> "Description":
-        try:
-            content = json.loads(text)
-            require(content.pop("format", None) == "elf-lightning", f"{name} is not an ELF model.")
-            version = content.pop("format_version")
-            require(
-                version <= FORMAT_VERSION,
-                f"{name} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
-                "Upgrade elf-lightning.",
-            )
-            # Either would let a stranger's file reach further: into the environment, or to any importable function.
-            require(
-                "${" not in json.dumps(content), f"{name} has settings with ${{...}} in them, so it was not loaded."
-            )
-            for key in VARIANTS:
-                named = lookup(content["settings"], f"{key}.class_path")
-                require(isinstance(named, str), f"{name} has a damaged description of {key}.")
-            return Description(**content)
-        except (json.JSONDecodeError, AttributeError, KeyError, TypeError) as error:
-            raise ElfError(f"{name} has a damaged description: {first_line(error)}") from error
+def settings_of(family: Family) -> Settings:
+    return arguments(parameters(type(family)), family.given_arguments())
 
 
 @dataclass(frozen=True)
@@ -89,33 +49,32 @@ class Weights:
         """The same for a checkpoint and its export."""
         digest = hashlib.sha256()
         for name in sorted(self.tensors):
-            digest.update(self.tensors[name].contiguous().numpy().data)
+            if not name.startswith(LOSS_WEIGHTS):
+                digest.update(self.tensors[name].contiguous().numpy().data)
         return digest.hexdigest()
 
-    def settings(self, keys: Sequence[str], trusted_classes: Collection[str]) -> Settings:
-        """The stored settings under `keys`. They are data: they may not import a class of their choosing.
+    @property
+    def layout(self) -> Layout:
+        try:
+            return Layout(**self.description.layout)
+        except TypeError as error:
+            raise ElfError(f"{self.name} has a damaged description of its rows.") from error
 
-        `trusted_classes` holds the names that the user gave, in a config or on the command line.
-        """
-        settings = select(self.description.settings, *keys)
-        foreign = sorted(class_names(settings) - {*SHIPPED, *trusted_classes})
-        require(
-            not foreign,
-            f"{self.name} names the class {', '.join(foreign)}, and a file alone may not run code. If you trust that "
-            "class, add the --config that names it.",
-        )
-        return settings
-
-    def network(self, architecture: Architecture, embedder: Embedder) -> Network:
-        """A network of this architecture with a copy of these tensors. The embedder gets the statistics they know."""
-        tensors, size = self.tensors, architecture.vocabulary_size or len(self.tokenizer)
+    def network(self, family: Family) -> Any:
+        """A network of this family with a copy of these tensors. The family takes over what they have measured."""
+        own, wanted_family = self.description.family, name_of(type(family))
+        require(own == wanted_family, f"{self.name} is a model of the family {own}, not of {wanted_family}.")
+        tensors = self.tensors
+        family.restore(self.description.measured, tensors if self.self_described else {})
         if not self.self_described:
+            size = self.description.settings["model"]["network"].get("vocabulary_size") or len(self.tokenizer)
             tensors = tensors | {TOKEN_IDS: torch.arange(size)}
-        # Our own files state their width, so a text model needs nothing of its encoder.
-        own_width = len(tensors.get("denoise_head.bias", ())) if self.self_described else None
-        width = architecture.embedding_width or own_width or embedder.width
-        network = Network.without_weights(architecture, width, max(1, len(tensors.get(TOKEN_IDS, ()))))
+        network = empty_network(family, max(1, len(tensors.get(TOKEN_IDS, ()))), self.tokenizer.special)
         wanted = network.state_dict()
+        # Another loss may have other weights of its own, or none.
+        tensors = {name: tensors.get(name, like) for name, like in wanted.items() if name.startswith(LOSS_WEIGHTS)} | {
+            name: tensor for name, tensor in tensors.items() if not name.startswith(LOSS_WEIGHTS)
+        }
         for name in [*wanted, *tensors]:
             shapes = [tuple(side[name].shape) if name in side else "absent" for side in (tensors, wanted)]
             require(
@@ -123,17 +82,16 @@ class Weights:
                 f"{self.name} does not fit the config: '{name}' is {shapes[0]} in the weights and {shapes[1]} in the "
                 "config's network.",
             )
+        self._require_same_model(family)
         network.load_state_dict(
             {name: tensors[name].to(like.dtype, copy=True) for name, like in wanted.items()}, assign=True
         )
-        if statistics := self.description.embedding_statistics:
-            embedder.statistics = tuple(statistics)
-        require(embedder.statistics, f"{self.name} does not state its embedder's mean and std. Set both in the config.")
         return network
 
-    def require_same_model(self, settings: Settings) -> None:
+    def _require_same_model(self, family: Family) -> None:
         """Refuse what shapes cannot show, such as another number of heads or another encoder."""
-        changed = differences(select(self.description.settings, *DEFINING), select(settings, *DEFINING))
+        keys = [f"model.{name}" for name in family.defining]
+        changed = differences(select(self.description.settings, *keys), select({"model": settings_of(family)}, *keys))
         require(
             not (changed and self.self_described),
             f"{self.name} does not fit the config, which changes {'; '.join(changed.values())}.",

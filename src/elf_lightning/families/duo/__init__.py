@@ -43,7 +43,7 @@ class DuoFamily(Family[DuoNetwork, DuoSampler]):
     def new_network(self, token_ids: Tensor, special: SpecialIds) -> DuoNetwork:
         return DuoNetwork(self.shape, token_ids, special)
 
-    def start_training(self, total_steps: int) -> None:
+    def start_training(self, total_steps: float) -> None:
         self._curriculum_steps = int(self.curriculum_share * total_steps)
 
     def losses(self, network: DuoNetwork, batch: Batch, seed: int, step: int | None) -> Losses:

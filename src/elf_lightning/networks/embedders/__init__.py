@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from elf_lightning.configurable import Configurable
 from elf_lightning.core.batch import Batch, rows_where, to_device
 from elf_lightning.networks.transformer import Network
 from elf_lightning.tokenizer import Tokenizer
 
 
-class Embedder:
+class Embedder(Configurable):
     """Embeds rows as `(raw − mean) / std`. It loads nothing until it is used.
 
     Source positions may lie anywhere in a row. They see only each other, and where a row's source is dropped, no other

@@ -3,25 +3,18 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from lightning.pytorch.utilities import rank_zero_info
-
 from elf_lightning.errors import require
-from elf_lightning.settings import Settings, differences
+from elf_lightning.settings.classes import name_of
+from elf_lightning.settings.mappings import Settings, differences
+from elf_lightning.training.module import LanguageModel
 from elf_lightning.weights import checkpoints
 from elf_lightning.weights.loader import load_weights, locate
 from elf_lightning.weights.model import Weights
 
-# What the saved weights, moments and place in the data depend on. The data itself is compared by its digest.
-_FIXED = (
-    *("seed", "model.network.", "model.embedder.", "model.vocabulary", "model.objective.class_path"),
-    *("model.optimizer.class_path", "model.optimizer.adam_for_unembedding"),
-    *("data.class_path", "data.batch_size", "data.length", "data.source_length"),
-)
-# What leaves it the same run. Any other change might as well be a new experiment, so it takes a --ckpt_path.
-_FREE = (
-    *("trainer.", "checkpoints.", "evaluation.", "sampler.", "data.", "distill.", "first_stage"),
-    *("model.micro_batch_size", "model.compile", "model.activation_checkpointing"),
-)
+# What the place in the data and the draws depend on. The data itself is compared by its digest.
+_FIXED = ("seed", "data.batch_size", "data.length", "data.source_length")
+# Settings that a resume may change. Any other change might as well be a new experiment, so it takes a --ckpt_path.
+_FREE = ("trainer.", "checkpoints.", "evaluation.", "sampler.", "data.", "distill.", "first_stage")
 _NEW_RUN = "For a new run, name another folder with --trainer.default_root_dir."
 
 
@@ -33,9 +26,13 @@ class Resume:
     weights: Weights
     asked: bool
 
-    def check_settings(self, settings: Settings, student: Settings | None) -> None:
-        """Refuse a change that cannot be applied, and announce the others."""
-        description = self.weights.description
+    def check_settings(self, model: LanguageModel, settings: Settings) -> list[str]:
+        """Refuse a change that cannot be applied, and return the others."""
+        description, student, family = self.weights.description, model.ledger.student, name_of(type(model.family))
+        require(
+            description.family == family,
+            f"{self.path} is a run of the family {description.family}, not of {family}. {_NEW_RUN}",
+        )
         before, after = description.student or {}, student or {}
         require(
             before.get("teacher") == after.get("teacher"),
@@ -43,16 +40,21 @@ class Resume:
         )
         require(before == after, f"{self.path} was distilled with {before}, not {after}. {_NEW_RUN}")
         changed = differences(description.settings, settings)
-        fixed = [change for key, change in changed.items() if key.startswith(_FIXED)]
+        unchangeable = (*_FIXED, *(f"model.{name}" for name in (*model.family.defining, *model.fixed)))
+        fixed = [change for key, change in changed.items() if key.startswith(unchangeable)]
         require(not fixed, f"The run in {self.path} cannot continue with {'; '.join(fixed)}. {_NEW_RUN}")
-        doubtful = [change for key, change in changed.items() if not key.startswith(_FREE)]
+        free = (*_FREE, *(f"model.{name}" for name in model.free))
+        doubtful = [change for key, change in changed.items() if not key.startswith(free)]
         require(
             self.asked or not doubtful,
             f"{self.path} belongs to a run with other settings ({'; '.join(doubtful)}). {_NEW_RUN}"
             + ("" if student else f" To continue it with these, add --ckpt_path {self.path}."),
         )
-        if changed:
-            rank_zero_info(f"Applying changed settings: {'; '.join(changed.values())}")
+        return list(changed.values())
+
+    @property
+    def step(self) -> int:
+        return self.weights.description.step
 
     def check_origin(self, start: Weights | None) -> None:
         """A folder's run continues unasked only if it began with the weights that this command begins with."""
@@ -71,7 +73,7 @@ class Resume:
 
 def find_resume(folder: Path, asked: Weights | None) -> Resume | None:
     """What a run in `folder` continues from, given any `--ckpt_path` as `asked`."""
-    saved = folder / "checkpoints"
+    saved = folder / checkpoints.FOLDER
     latest = checkpoints.latest(saved)
     if asked:
         path = locate(asked.name)

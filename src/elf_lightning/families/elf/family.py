@@ -1,0 +1,192 @@
+"""ELF behind the `Family` interface."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Annotated
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from elf_lightning.core.batch import Batch, to_device
+from elf_lightning.core.family import Family
+from elf_lightning.core.losses import Losses
+from elf_lightning.core.prompts import with_prompts
+from elf_lightning.core.randomness import normal_rows
+from elf_lightning.core.sampling import Extras
+from elf_lightning.data.rows import Rows
+from elf_lightning.errors import require, require_at_least, require_within
+from elf_lightning.families.elf.cost import pass_flops
+from elf_lightning.families.elf.embedding_cache import EmbeddingCache
+from elf_lightning.families.elf.rounds import ProgressiveDistillation
+from elf_lightning.flow import Objective
+from elf_lightning.flow.path import TIME_MEAN, TIME_STD
+from elf_lightning.flow.sampler import Field
+from elf_lightning.flow.sampler import Sampler as FlowSampler
+from elf_lightning.networks import Architecture, Embedder, Network, T5Encoder
+from elf_lightning.tokenizer import SpecialIds, Tokenizer
+
+_TOKENS_TO_MEASURE = 16384
+
+
+@dataclass(frozen=True)
+class _Prompts:
+    share: float
+    seed: int
+
+    def __call__(self, batch: Batch) -> Batch:
+        return with_prompts(batch, self.share, self.seed)
+
+
+class ELFFamily(Family[Network, FlowSampler]):
+    """Embedded Language Flows.
+
+    Args:
+        network: The network's shape and parts.
+        embedder: What turns tokens into embeddings.
+        objective: The loss.
+        prompt_share: Share of the text rows in which a random prefix or random spans are given, as a prompt is.
+        embedding_cache_gb: Host memory per process for embeddings that are computed once and kept. For small corpora.
+    """
+
+    Sampler = FlowSampler
+    Rounds = ProgressiveDistillation
+    defining = ("network", "embedder")
+    training_only = ("objective",)
+
+    def __init__(
+        self,
+        network: Architecture = Architecture(),  # noqa: B008 (frozen)
+        embedder: Annotated[Embedder | None, T5Encoder] = None,
+        objective: Annotated[Objective | None, Objective] = None,
+        prompt_share: float = 0.0,
+        embedding_cache_gb: float = 0.0,
+    ) -> None:
+        require_at_least(0, embedding_cache_gb=embedding_cache_gb)
+        require_within(0, 1, prompt_share=prompt_share)
+        self.architecture, self.embedder, self.objective = network, embedder or T5Encoder(), objective or Objective()
+        self.prompt_share, self.embedding_cache_gb = prompt_share, embedding_cache_gb
+        self.cache: EmbeddingCache | None = None
+        self._stored_width: int | None = None
+
+    @property
+    def tokenizer_name(self) -> str | None:
+        return self.embedder.tokenizer_name
+
+    def fetch(self) -> None:
+        self.embedder.fetch()
+
+    def new_network(self, token_ids: Tensor, special: SpecialIds) -> Network:
+        # A stored model states its width, so one for text needs nothing of its encoder.
+        width = self.architecture.embedding_width or self._stored_width or self.embedder.width
+        network = Network(self.architecture, width, token_ids, special.unk)
+        # With the network's weights, an objective's own are trained, averaged, sharded and saved.
+        own = {name.replace(".", "/"): deepcopy(weight) for name, weight in self.objective.named_parameters()}
+        network.add_module("objective", nn.ParameterDict(own))
+        return network
+
+    def token_ids(self, rows: Rows) -> Tensor:
+        return torch.from_numpy(rows.token_ids(with_sources=self.embedder.tied))
+
+    def prepare(self, network: Network, rows: Rows | None, tokenizer: Tokenizer) -> None:
+        embedder, size = self.embedder, self.architecture.vocabulary_size
+        if rows is None:
+            require(embedder.statistics, "The weights do not state their embedder's mean and std. Set both.")
+            return
+        embedder.check(tokenizer, rows.layout.length)
+        require(
+            network.embedding_width == embedder.width,
+            f"model.network.embedding_width is {network.embedding_width}, but the embedder's is {embedder.width}.",
+        )
+        require(
+            size is None or network.token_ids[-1] < size,
+            f"model.network.vocabulary_size is {size}, too few for the token id {network.token_ids[-1]}.",
+        )
+        if embedder.statistics is None:
+            embedder.measure(network, rows.batch(range(min(len(rows), 1 + _TOKENS_TO_MEASURE // rows.layout.length))))
+        self.cache = EmbeddingCache.shared(embedder, rows, network.embedding_width, self.embedding_cache_gb)
+
+    def measured(self) -> list[float]:
+        return list(self.embedder.statistics or ())
+
+    def restore(self, measured: list[float], tensors: dict[str, Tensor]) -> None:
+        self._stored_width = len(tensors.get("denoise_head.bias", ())) or None
+        if measured:
+            self.embedder.statistics = tuple(measured)
+
+    def losses(self, network: Network, batch: Batch, seed: int, step: int | None) -> Losses:
+        return self.losses_of(self.objective, network, batch, seed, training=step is not None)
+
+    def losses_of(self, objective: Objective, network: Network, batch: Batch, seed: int, training: bool) -> Losses:
+        prompts = _Prompts(self.prompt_share if training else 0.0, seed)
+        batch = prompts(batch)
+        draws = objective.draw(batch, seed, network.embedding_width, network.device)
+        rows = objective.encoder_input(batch, seed)
+        if training and self.cache:
+            x = self.cache(network, rows, draws.drop_source, prompts)
+        else:
+            x = self.embedder(network, rows, draws.drop_source)
+        weights = network.get_submodule("objective").named_parameters()
+        own: dict[str, Tensor] = {name.replace("/", "."): weight for name, weight in weights}
+        return functional_call(objective.to(network.device), own, (network, x, batch, draws))
+
+    def flops_per_row(self, network: Network, rows: Rows) -> float:
+        return self.flops_of(self.objective, network, rows)
+
+    def flops_of(self, objective: Objective, network: Network, rows: Rows) -> float:
+        """A pass with its backward costs three without, and a kept embedding nothing."""
+        denoise, decode, logits = pass_flops(network, rows.layout.length)
+        some = with_prompts(rows.batch(range(min(len(rows), 256))), self.prompt_share, 0)
+        dropped = objective.drop_source_share * some.is_source.any(1).float().mean().item()
+        embedded_afresh = 1 - (1 - dropped) * (self.cache.capacity if self.cache else 0) / len(rows)
+        return (
+            (3 * objective.denoise_share + objective.extra_passes) * denoise
+            + 3 * (1 - objective.denoise_share) * (decode + some.in_loss.float().mean().item() * logits)
+            + embedded_afresh * self.embedder.flops(rows.layout.length)
+        )
+
+    def flops_to_prepare(self) -> float:
+        return self.cache.capacity * self.embedder.flops(self.cache.rows.layout.length) if self.cache else 0.0
+
+    def progress_note(self) -> str:
+        filled = self.cache.filled if self.cache else 1.0
+        return f"{filled:.0%} embedded, then faster" if filled < 0.95 else ""
+
+    def sample(
+        self, network: Network, given: Batch, sampler: FlowSampler, rngs: Sequence[np.random.Generator]
+    ) -> Tensor:
+        return self.sample_with(network, given, sampler, rngs, Extras())[-1]
+
+    def sample_with(
+        self, network: Network, given: Batch, sampler: FlowSampler, rngs: Sequence[np.random.Generator], extras: Extras
+    ) -> list[Tensor]:
+        device, shape = network.device, (given.tokens.shape[1], network.embedding_width)
+        source = self.embedder.given(network, given) if given.is_source.any() else torch.zeros((), device=device)
+        guidance = torch.full((len(given),), float(sampler.guidance), device=device)
+        field = Field(network, source, to_device(given.is_source, device), guidance, sampler.source_guidance)
+
+        noise = normal_rows(rngs, shape, device)
+        if extras.noise is not None:
+            found = tuple(extras.noise.shape[1:])
+            require(found == shape, f"noise must have the shape (rows, {shape[0]}, {shape[1]}), not rows of {found}.")
+            noise = extras.noise.to(noise)
+        times, draft = to_device(sampler.times(rngs), device), []
+        if extras.strength is not None:
+            times = torch.lerp(times, torch.ones_like(times), _time_of(extras.strength))
+            draft = [self.embedder(network, given)]
+        steps = []
+        for z, prediction in sampler.integrate(field, times, noise, lambda: normal_rows(rngs, shape, device), *draft):  # noqa: B007
+            if extras.trajectory:
+                steps.append(network.decode(prediction, guidance))
+        require(z.isfinite().all(), "Sampling gave values that are not finite. The weights or the guidance are off.")
+        return [*steps, network.decode(z, guidance)]
+
+
+def _time_of(strength: float) -> float:
+    """The time that a share `strength` of the training times exceed. A text is settled early on the path."""
+    if strength in (0, 1):
+        return 1.0 - strength
+    return float(1 / (1 + np.exp(-NormalDist(TIME_MEAN, TIME_STD).inv_cdf(1 - strength))))

@@ -1,0 +1,57 @@
+# ELF's own part of each shared experiment. It applies right after that experiment's file.
+text:
+  evaluation:
+    sweep: {guidance: [0.5, 1.0, 1.5, 2.0, 3.0]}
+  distill: {gamma: 1.5, guidance: 2.5}
+
+pairs:
+  model:
+    objective: {decode_noise_scale: 1.0}
+  sampler: {steps: 64, gamma: 0.0, guidance: 1.0, source_guidance: 2.0}
+
+tiny:
+  model:
+    network: {depth: 3, width: 192, heads: 4, control_tokens: 1}
+    embedding_cache_gb: 2
+  sampler: {time_grid: uniform}  # a weak model needs the late steps that the logit-normal grid leaves out
+  distill: {teacher_steps: 32}
+  when:
+    TextDataModule:
+      evaluation:
+        sweep: {guidance: [0.5, 1.0, 3.0]}
+    PairDataModule:
+      sampler: {steps: 16, gamma: 4.0}
+      evaluation:
+        sweep: {source_guidance: [1.0, 2.0]}
+    SeparateDecoder:
+      model:
+        network:
+          decoder: {depth: 2, width: 192, heads: 4}
+      first_stage:
+        model:
+          optimizer: {lr: 0.003}
+        trainer: {max_steps: 300, max_epochs: null}
+
+quickstart:
+  sampler: {time_grid: logit_normal}
+  evaluation:
+    sweep: {guidance: [1.0, 3.0]}
+  distill: {gamma: 1.5, guidance: 2.5}
+
+smoke:
+  model:
+    network: {depth: 1, width: 32, heads: 2, control_tokens: 1}
+    embedding_cache_gb: 0
+  sampler: {steps: 2}
+  evaluation:
+    sweep: {guidance: [1.0, 3.0]}
+  distill:
+    teacher_steps: 16
+    sweep: {steps: [1, 2]}
+  when:
+    SeparateDecoder:
+      model:
+        network:
+          decoder: {depth: 1, width: 32, heads: 2}
+      first_stage:
+        trainer: {max_steps: 3, max_epochs: null}

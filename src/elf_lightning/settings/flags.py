@@ -1,0 +1,53 @@
+"""Settings from the command line: `--section.name VALUE`, `--section.name=VALUE`, and `+=` to add to a list."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from elf_lightning.errors import ElfError, require
+from elf_lightning.settings.files import read_yaml
+from elf_lightning.settings.mappings import Settings, lookup, merge, nest, normalised
+
+#: A dotted key and its value. A key that ends in + adds to a list.
+Flag = tuple[str, Any]
+
+
+class Typed(str):
+    """A value as it was typed. The setting's type decides whether `2024` is a number or a file's name."""
+
+
+def scalar(text: str) -> Any:
+    for number in int, float:
+        with suppress(ValueError):
+            return number(text)
+    return {"true": True, "yes": True, "false": False, "no": False}.get(text.lower(), str(text))
+
+
+def read_flags(arguments: Sequence[str]) -> list[Flag]:
+    flags, rest = [], iter(arguments)
+    for argument in rest:
+        require(argument.startswith("--"), f"'{argument}' is no setting. Write --NAME VALUE, and see --help.")
+        key, equals, value = argument[2:].partition("=")
+        value = value if equals else next(rest, "--")
+        require(equals or not value.startswith("--"), f"--{key} needs a value.")
+        flags.append((key.replace(".init_args.", ".").replace("seed_everything", "seed"), _value(value)))
+    return flags
+
+
+def _value(text: str) -> Any:
+    if text.startswith(("{", "[")):
+        with suppress(ElfError):  # it may be a glob, such as [ab].txt
+            return normalised(read_yaml(text, "a flag"))
+    return None if text == "null" else Typed(text)
+
+
+def apply(settings: Settings, flags: Sequence[Flag]) -> Settings:
+    for key, value in flags:
+        parent, _, name = key.rpartition(".")
+        if key.endswith("+"):
+            key, old = key[:-1], lookup(settings, key[:-1]) or []
+            value = [part for own in (old, value) for part in (own if isinstance(own, list) else [own])]
+        elif parent and isinstance(listed := lookup(settings, parent), list) and listed:  # a setting of the last one
+            key, value = parent, [*listed[:-1], merge({"last": listed[-1]}, {"last": {name: value}})["last"]]
+        settings = merge(settings, nest(key, value))
+    return settings

@@ -1,0 +1,96 @@
+"""Settings as plain mappings, and how they merge.
+
+A variant is a mapping with a `class_path` beside the class's arguments, or that name alone.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+Settings = dict[str, Any]
+
+_REPLACED_WHOLE = ("sweep", "test_sweep")
+
+
+def nest(key: str, value: Any) -> Settings:
+    """("a.b", 1) to {"a": {"b": 1}}."""
+    first, _, rest = key.partition(".")
+    return {first: nest(rest, value) if rest else value}
+
+
+def lookup(settings: Any, key: str) -> Any:
+    for part in key.split("."):
+        settings = settings.get(part) if isinstance(settings, dict) else None
+    return settings
+
+
+def merge(base: Settings, *layers: Settings) -> Settings:
+    """Later layers win, key by key. A variant of another class keeps none of the earlier one's arguments."""
+    for layer in layers:
+        if "class_path" in base and layer.get("class_path", base["class_path"]) != base["class_path"]:
+            base = {}
+        base = base | {key: _merged(key, base.get(key), value) for key, value in layer.items()}
+    return base
+
+
+def _merged(key: str, old: Any, new: Any) -> Any:
+    if key in _REPLACED_WHOLE:
+        return new
+    if isinstance(new, dict) and isinstance(old, dict | str):
+        return merge({"class_path": old} if isinstance(old, str) else old, new)
+    if isinstance(new, str) and isinstance(old, dict) and "class_path" in old:
+        return old if old["class_path"] == new else new
+    return new
+
+
+def select(settings: Settings, *keys: str) -> Settings:
+    return merge({}, *(nest(key, lookup(settings, key)) for key in keys if lookup(settings, key) is not None))
+
+
+def without(settings: Settings, *keys: str) -> Settings:
+    """A copy that lacks these dotted keys."""
+    for key in keys:
+        first, _, rest = key.partition(".")
+        if not rest:
+            settings = {name: value for name, value in settings.items() if name != first}
+        elif isinstance(settings.get(first), dict):
+            settings = settings | {first: without(settings[first], rest)}
+    return settings
+
+
+def leaves(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Every (dotted key, value) that is not itself a mapping of settings."""
+    for key, value in settings.items():
+        if isinstance(value, dict) and key not in _REPLACED_WHOLE:
+            yield from leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def differences(old: Settings, new: Settings) -> dict[str, str]:
+    """For each of the old keys that differs, a phrase that says how."""
+    before, after = dict(leaves(old)), dict(leaves(new))
+    return {
+        key: f"{key.removesuffix('.class_path')}: {before[key]} → {after.get(key)}"
+        for key in before
+        if before[key] != after.get(key)
+    }
+
+
+def strings(value: Any) -> set[str]:
+    """Every string value, however deep it lies. The names of all classes are among them."""
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else []
+    return {str(value)} if isinstance(value, str) else set().union(*map(strings, parts))
+
+
+def normalised(value: Any) -> Any:
+    """With `init_args` beside their `class_path`, as we write them, and our own classes by their bare names."""
+    if isinstance(value, list):
+        return [normalised(part) for part in value]
+    if not isinstance(value, dict):
+        return value
+    flat = {str(name): normalised(part) for name, part in value.items()}
+    if isinstance(flat.get("init_args") or {}, dict):
+        flat |= flat.pop("init_args", None) or {}
+    if str(flat.get("class_path")).startswith("elf_lightning."):
+        flat["class_path"] = flat["class_path"].rpartition(".")[2]
+    return flat

@@ -1,0 +1,150 @@
+"""From plain settings to objects. A class's signature says which settings there are, and of what type."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, is_dataclass
+from difflib import get_close_matches
+from functools import partial
+from pathlib import Path, PurePath
+from types import NoneType
+from typing import Any, Literal, NamedTuple, get_args, get_origin
+
+from elf_lightning.errors import ElfError, first_line, require
+from elf_lightning.settings.classes import NO_DEFAULT, Parameter, find_class, name_of
+from elf_lightning.settings.flags import Typed, scalar
+from elf_lightning.settings.mappings import Settings, merge
+from elf_lightning.settings.slots import PLAIN, Slot, arguments, default_of, describe, members
+
+_WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", NoneType: "null"}
+
+
+class Parsed(NamedTuple):
+    """A value, and the complete plain settings that give it."""
+
+    value: Any
+    settings: Any
+
+
+class _OtherType(Exception):
+    """The value is not of this type. It may be of another in the same union."""
+
+
+@dataclass(frozen=True)
+class Parser:
+    """`trusted` holds the names that the user gave. Only those may import a module."""
+
+    trusted: Collection[str] = ()
+
+    def parse(self, kind: Any, value: Any, key: str, default: Any = None) -> Parsed:
+        # A flag's "2" or "true" is read as text only where nothing else fits, and a name is a class only after text.
+        order = sorted(members(kind), key=lambda m: 2 if Slot.of(m) else 1 if m in (str, Path) else 0)
+        for member in order:
+            try:
+                return self._as(member, value, key, default)
+            except _OtherType:
+                continue
+        expected = " or ".join(dict.fromkeys(map(_in_words, order)))
+        raise ElfError(f"{key} must be {expected}, not {'null' if value is None else repr(value)[:80]}.")
+
+    def arguments(self, taken: dict[str, Parameter], stated: Any, key: str) -> Parsed:
+        """The keyword arguments for a class that takes these parameters."""
+        prefix = f"{key}." if key else ""
+        require(isinstance(stated, dict), f"{key} must be a mapping of settings, not {stated!r}.")
+        for name in stated:
+            close = "".join(f" Did you mean '{prefix}{other}'?" for other in get_close_matches(name, taken, 1))
+            require(name in taken, f"There is no setting '{prefix}{name}'.{close} --help lists them.")
+        for name, parameter in taken.items():
+            require(name in stated or parameter.default is not NO_DEFAULT, f"{prefix}{name} must be set.")
+        parsed = {
+            name: self.parse(taken[name].kind, value, prefix + name, default_of(taken[name]))
+            for name, value in stated.items()
+        }
+        settings = arguments(taken, {}) | {name: own.settings for name, own in parsed.items()}
+        return Parsed({name: own.value for name, own in parsed.items()}, settings)
+
+    def find(self, name: Any, kinds: tuple[type, ...], key: str) -> type:
+        try:
+            return find_class(str(name), kinds, self.trusted)
+        except ElfError as error:
+            raise ElfError(f"{key}: {error}") from error
+
+    def _as(self, kind: Any, value: Any, key: str, default: Any) -> Parsed:
+        origin, parts = get_origin(kind) or kind, get_args(kind)
+        if kind is Any:
+            plain = _untyped(value)
+            return Parsed(plain, plain)
+        if slot := Slot.of(kind):
+            return self._object(slot, value, key, default)
+        if origin is Literal:
+            return Parsed(*[_first(option for option in parts if option in (value, _untyped(value)))] * 2)
+        if kind in PLAIN or kind is Path:
+            plain = _plain(str if kind is Path else kind, value)
+            return Parsed(Path(plain) if kind is Path else plain, plain)
+        if isinstance(origin, type) and issubclass(origin, Mapping):
+            _first([value] if isinstance(value, dict) else [])
+            items = {n: self.parse(parts[1] if parts else Any, part, f"{key}.{n}") for n, part in value.items()}
+            return Parsed({n: own.value for n, own in items.items()}, {n: own.settings for n, own in items.items()})
+        if isinstance(origin, type) and issubclass(origin, Iterable) and isinstance(value, list | tuple):
+            element = parts[0] if len(set(parts) - {...}) == 1 else Any
+            elements = [self.parse(element, part, key) for part in value]
+            values = [own.value for own in elements]
+            return Parsed(tuple(values) if origin is tuple else values, [own.settings for own in elements])
+        raise _OtherType
+
+    def _object(self, slot: Slot, value: Any, key: str, default: Any) -> Parsed:
+        if isinstance(value, slot.base) or (slot.passed is not None and callable(value)):  # handed in from Python
+            return Parsed(value, describe(value, slot.base))
+        if slot.base.__module__ in ("datetime", "os") or not isinstance(value, dict | str):
+            raise _OtherType
+        stated: Settings = {"class_path": value} if isinstance(value, str) else value
+        if not (isinstance(default, PLAIN) or default is NO_DEFAULT):
+            usual = describe(default, slot.base)
+            stated = merge(usual if is_dataclass(default) and "class_path" not in stated else {}, stated)
+            stated = {"class_path": usual.get("class_path")} | stated
+        name, stated = stated.get("class_path"), {k: v for k, v in stated.items() if k != "class_path"}
+        cls = self.find(name, (slot.base,), key) if name else slot.base
+        taken, settings = self.arguments(slot.parameters(cls), stated, key)
+        if slot.is_named(cls):
+            settings = {"class_path": str(name) if "." in str(name) else name_of(cls)} | settings
+        return Parsed(build(cls, taken, key) if slot.passed is None else partial(cls, **taken), settings)
+
+
+def build(cls: Any, taken: dict[str, Any], key: str, *positional: Any) -> Any:
+    try:
+        return cls(*positional, **taken)
+    except ElfError:
+        raise
+    except Exception as error:  # any library's class may be named, and each has its own errors
+        raise ElfError(f"{key}: {first_line(error)}") from error
+
+
+def _first(matches: Iterable[Any]) -> Any:
+    for match in matches:
+        return match
+    raise _OtherType
+
+
+def _plain(kind: type, value: Any) -> Any:
+    if kind is str:
+        return str(_first([value] if isinstance(value, str | PurePath) else []))
+    value = scalar(value) if isinstance(value, str) and kind is not NoneType else value
+    if kind is int and type(value) is float and value.is_integer() and abs(value) > 1:  # such as 1e5
+        return int(value)
+    return _first([float(value)] if kind is float and type(value) is int else [value] if type(value) is kind else [])
+
+
+def _untyped(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _untyped(part) for name, part in value.items()}
+    if isinstance(value, list):
+        return [_untyped(part) for part in value]
+    return scalar(value) if isinstance(value, Typed) else value
+
+
+def _in_words(kind: Any) -> str:
+    origin = get_origin(kind) or kind
+    if origin is Literal:
+        return " or ".join(map(str, get_args(kind)))
+    if slot := Slot.of(kind):
+        return "a mapping of settings" if is_dataclass(slot.base) else "a class_path with its settings"
+    is_mapping = isinstance(origin, type) and issubclass(origin, Mapping)
+    return _WORDS.get(str if kind is Path else kind, "a mapping" if is_mapping else "a list")

@@ -1,0 +1,1 @@
+"""From an experiment to a Trainer and a folder: starting, resuming, evaluating, and rounds of distillation."""

@@ -1,0 +1,112 @@
+"""The one loop over the rounds of any family's distillation. Each round is an ordinary training stage."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+
+from lightning.pytorch.utilities import rank_zero_info
+
+from elf_lightning.callbacks.carry_over import CarryOver
+from elf_lightning.core.family import Family
+from elf_lightning.core.rounds import Round, Rounds
+from elf_lightning.errors import ElfError, require
+from elf_lightning.evaluation.report import Report
+from elf_lightning.settings.classes import name_of, subclasses
+from elf_lightning.settings.mappings import Settings, merge
+from elf_lightning.stages.experiment import Experiment
+from elf_lightning.stages.folders import owning, predates
+from elf_lightning.stages.job import Job
+from elf_lightning.stages.stage import Stage
+from elf_lightning.training.lesson import Lesson
+from elf_lightning.weights.loader import load_weights, locate
+from elf_lightning.weights.model import Weights
+
+
+def method_of(family: type[Family]) -> type[Rounds]:
+    if family.Rounds is None:
+        others = sorted({name_of(other) for other in subclasses(Family) if other.Rounds})  # type: ignore[attr-defined]
+        raise ElfError(f"{name_of(family)} models have no distillation. These families do: {', '.join(others)}.")
+    return family.Rounds
+
+
+def distil(job: Job, root: Path) -> Iterator[tuple[Path, list[Report]]]:
+    """After each round, yield its folder, and the reports of the teacher and of every student so far."""
+    with owning(root):
+        original, kept = job.model, predates(root)
+        experiment = job.experiment(kept)
+        method = experiment.distill
+        assert original is not None and method is not None
+        plan = method.plan(experiment.model.family)
+        changes = [_settings_of(round, method, experiment, is_first=round is plan[0]) for round in plan]
+        folders = [root / f"steps-{round.steps}" for round in plan]
+
+        def stage_of(number: int, teacher: Weights) -> Stage:
+            stage = Stage(experiment.changed(changes[number]), folders[number])
+            stage.model.learn(Lesson(method, plan[number], teacher))
+            stage.model.ledger.keep(kept)
+            return stage
+
+        def teacher_of(number: int) -> Weights:
+            return load_weights(folders[number - 1]) if number and method.learns_from_last_student else original
+
+        # A round that trains on would pull the ground from under those after it, so that is refused before any write.
+        begun = [number for number, folder in enumerate(folders) if any(folder.glob("checkpoints/*.ckpt"))]
+        for number, later in pairwise([*begun, None]):
+            assert number is not None
+            require(number == 0 or number - 1 in begun, f"{folders[number]} started from other weights. {_NEW_FOLDER}")
+            stage = stage_of(number, teacher_of(number))
+            resume, _ = stage.resume()
+            assert resume is not None
+            resume.check_origin(load_weights(folders[number - 1], raw=method.carries_optimizer) if number else original)
+            stage.model.load(resume.weights)
+            stage.model.meet(stage.data, training=False)
+            require(
+                later is None or resume.step >= stage.steps,
+                f"{folders[number]} would train on to step {stage.steps:,}, but the next round has begun from its step "
+                f"{resume.step:,}. {_NEW_FOLDER}",
+            )
+
+        reports: list[Report] = []
+        stages: list[Stage] = []
+        start = original
+        for number, round in enumerate(plan):
+            rank_zero_info(f"\nRound {number + 1} of {len(plan)}: a student of {round.steps} steps")
+            stages = [*stages[-1:], stage_of(number, teacher_of(number))]  # the one before has caches to share
+            carried = [CarryOver(locate(str(folders[number - 1])))] if number and method.carries_optimizer else []
+            with owning(folders[number]):
+                stages[-1].fit(start, extra=carried)
+            start = load_weights(folders[number], raw=method.carries_optimizer)
+            if report := stages[-1].generation.report:
+                if not reports:
+                    own = experiment.changed(changes[number], {"evaluation": {"paper_system": None}})
+                    reports.append(Stage(own, root / "teacher").report_on(original))
+                reports.append(replace(report, name=f"{round.steps}-step student"))
+            yield folders[number], reports
+
+
+_NEW_FOLDER = "For a new distillation, name another folder with --trainer.default_root_dir."
+
+
+def _settings_of(round: Round, method: Rounds, experiment: Experiment, is_first: bool) -> Settings:
+    """What differs from the experiment as this round trains, samples and stores it."""
+    optimizer = experiment.settings["model"]["optimizer"]
+    if method.lr is not None:
+        scaled = {"adam_lr": optimizer["adam_lr"] * method.lr / optimizer["lr"]} if optimizer.get("adam_lr") else {}
+        optimizer = optimizer | scaled | {"lr": method.lr}
+    schedule = {name: getattr(method, name) for name in ("warmup_epochs", "warmup_steps", "decay_share")}
+    if method.carries_optimizer and not is_first:
+        schedule["warmup_steps"] = 0
+    evaluation: Settings = {"sweep": method.sweep, "every_n_steps": None, "paper_system": None}
+    system = experiment.evaluation.paper_system
+    if system and round.steps == type(method)().plan(experiment.model.family)[-1].steps:  # the paper's last student
+        evaluation["paper_system"] = system.removesuffix(method.paper_suffix) + method.paper_suffix
+    evaluation |= {} if method.num_samples is None else {"num_samples": method.num_samples}
+    evaluation |= {} if method.use_judge else {"judge": None}
+    changes = {
+        "trainer": {"max_epochs": method.max_epochs, "max_steps": method.max_steps or -1},
+        "model": {"optimizer": optimizer, "schedule": schedule},
+        "evaluation": evaluation,
+        "first_stage": None,
+    }
+    return merge(changes, round.settings)

@@ -1,0 +1,128 @@
+"""An experiment as objects: the one place where its settings are parsed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from glob import glob
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Callback, Trainer
+
+from elf_lightning.callbacks.checkpoints import Checkpoints
+from elf_lightning.callbacks.ema import EMA
+from elf_lightning.callbacks.generation import Generation
+from elf_lightning.callbacks.throughput import Throughput
+from elf_lightning.core.family import Family
+from elf_lightning.core.rounds import Rounds
+from elf_lightning.data.loading import SPLITS
+from elf_lightning.data.modules import RowDataModule
+from elf_lightning.errors import require
+from elf_lightning.recipe import Recipe, find_family, load_shipped
+from elf_lightning.settings.classes import Parameter, parameters
+from elf_lightning.settings.mappings import Settings, lookup, merge, nest, normalised, without
+from elf_lightning.settings.parser import Parser
+from elf_lightning.stages import trainers
+from elf_lightning.training.module import LanguageModel
+
+_CALLBACKS = {"ema": EMA, "checkpoints": Checkpoints, "evaluation": Generation}
+_KEYS = ("seed", "model", "data", "sampler", "trainer", *_CALLBACKS, "distill", "first_stage")
+_PATHS = (
+    *(f"data.{split}{suffix}" for split in SPLITS for suffix in ("", "_targets")),
+    *("data.tokenizer", "data.cache_dir", "model.embedder.name", "evaluation.judge"),
+)
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """The objects of one run.
+
+    Attributes:
+        trainer_options: The arguments of the Trainer.
+        distill: How `elf distill` distils the model, if its family has a method.
+        first_stage: The settings that differ in a stage that is trained first.
+        settings: All of it as a plain mapping, with every default.
+    """
+
+    model: LanguageModel
+    data: RowDataModule
+    ema: EMA
+    checkpoints: Checkpoints
+    evaluation: Generation
+    trainer_options: dict[str, Any]
+    distill: Rounds | None
+    first_stage: Settings | None
+    settings: Settings
+    parser: Parser
+
+    @property
+    def callbacks(self) -> list[Callback]:
+        return [self.ema, Throughput(), self.evaluation, self.checkpoints]
+
+    def trainer(self, **options: Any) -> Trainer:
+        """The Trainer that `elf fit` would use. `options` replace its arguments, and `callbacks` join its own."""
+        return trainers.make_trainer(self.trainer_options | options, self.callbacks, training=True)
+
+    def changed(self, *changes: Settings) -> "Experiment":
+        """New objects, for these settings with `changes` over them."""
+        return Experiment.parse(merge(self.settings, *changes), self.parser)
+
+    @staticmethod
+    def parse(settings: Settings, parser: Parser) -> "Experiment":
+        settings = with_absolute_paths(settings)
+        for key in {"weights", "ckpt_path", "raw_weights"} & settings.keys():
+            require(not settings[key], f"'{key}' is given on the command line, not in a YAML file.")
+        parser.arguments(dict.fromkeys(_KEYS, Parameter(Any, None)), dict.fromkeys(settings), "")
+        family, module = model_classes(settings["model"]["class_path"], parser)
+        model, complete = module.from_settings(family, settings, parser)
+        data, complete["data"] = parser.parse(RowDataModule, settings["data"], "data")
+        options, complete["trainer"] = trainers.parse(settings.get("trainer", {}), parser)
+        callbacks = []
+        for key, kind in _CALLBACKS.items():
+            callback, own = parser.parse(kind, settings.get(key, {}), key)
+            callbacks.append(callback)
+            complete[key] = without(own, "class_path") if type(callback) is kind else own
+        distill = None
+        if family.Rounds:
+            distill, complete["distill"] = parser.parse(family.Rounds, settings.get("distill", {}), "distill")
+        first_stage = parser.parse(dict[str, Any] | None, settings.get("first_stage"), "first_stage").value
+        complete["first_stage"] = first_stage
+        model.ledger.adopt(complete)
+        ema, checkpoints, evaluation = callbacks
+        return Experiment(model, data, ema, checkpoints, evaluation, options, distill, first_stage, complete, parser)
+
+
+def model_classes(name: str, parser: Parser) -> tuple[type[Family], type[LanguageModel]]:
+    """`model.class_path` names a family, or a subclass of the module that has its family."""
+    load_shipped()
+    named = find_family(name, parser, LanguageModel)
+    if issubclass(named, Family):
+        return named, LanguageModel
+    require(named.Family, f"model: {name} has no family. Derive it from ELF, or give it the attribute `Family`.")
+    return named.Family, named
+
+
+def compose(recipe: Recipe) -> Settings:
+    family, module = model_classes(recipe.model_name, recipe.parser)
+    flagged = [key for key, _ in recipe.flags if key.startswith("distill.")]
+    require(family.Rounds or not flagged, f"--{''.join(flagged[:1])}: this model's family cannot be distilled.")
+    return recipe.compose(family, parameters(module))
+
+
+def with_absolute_paths(settings: Settings) -> Settings:
+    """So that a checkpoint finds its local files from any folder."""
+    for key in _PATHS:
+        if isinstance(name := lookup(settings, key), str | Path):
+            path = Path(name).expanduser()
+            if key == "data.cache_dir" or path.exists() or glob(str(path), recursive=True):  # noqa: PTH207
+                settings = merge(settings, nest(key, str(path.absolute())))
+    return settings
+
+
+def load_experiment(*configs: str | Path, settings: Mapping[str, Any] | None = None) -> Experiment:
+    """The model, data and callbacks of these experiments and YAML files.
+
+    Args:
+        settings: Values over the files, by the dotted names of the flags: `{"data.train": "my.txt"}`.
+    """
+    recipe = Recipe([str(config) for config in configs], list(normalised(dict(settings or {})).items()))
+    return Experiment.parse(compose(recipe), recipe.parser)

@@ -1,0 +1,103 @@
+"""What a command was asked to do: which settings it takes from where, and which folder it works in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from elf_lightning.data.loading import SPLITS
+from elf_lightning.errors import require
+from elf_lightning.recipe import Recipe
+from elf_lightning.settings.files import known_experiments
+from elf_lightning.settings.flags import Flag
+from elf_lightning.settings.mappings import Settings, lookup, merge, select, without
+from elf_lightning.stages.experiment import Experiment, compose, with_absolute_paths
+from elf_lightning.weights import checkpoints
+from elf_lightning.weights.export import TRAINER_SETTINGS
+from elf_lightning.weights.loader import load_weights, locate
+from elf_lightning.weights.model import Weights
+
+# Nothing of the machine that a model ran on: no devices, no folder, and no logger or callback for us to import.
+_INHERITED = ("seed", "model", "data", "sampler", "ema", "checkpoints", "evaluation", "distill", *TRAINER_SETTINGS)
+
+
+@dataclass(frozen=True)
+class Job:
+    """Its settings are the weights' own, then the experiments, then the flags. The later always wins.
+
+    Attributes:
+        fine_tunes: Whether `weights` are the start of a new run.
+    """
+
+    configs: Sequence[str] = ()
+    flags: Sequence[Flag] = ()
+    weights: str | None = None
+    ckpt_path: str | None = None
+    raw_weights: bool = False
+    fine_tunes: bool = False
+
+    def __post_init__(self) -> None:
+        require(not (self.weights and self.ckpt_path), "Give either --weights or --ckpt_path, not both.")
+        require(
+            self.weights or self.ckpt_path or self.configs,
+            f"Name an experiment with --config. Known: {', '.join(known_experiments())}.",
+        )
+        require(self.weights or self.ckpt_path or not self.raw_weights, "--raw_weights needs --weights.")
+
+    @cached_property
+    def model(self) -> Weights | None:
+        name = self.weights or self.ckpt_path
+        return load_weights(name, self.configs, self.raw_weights) if name else None
+
+    @cached_property
+    def _own(self) -> Recipe:
+        return Recipe(self.configs, self.flags)
+
+    def experiment(self, pinned: Settings | None = None) -> Experiment:
+        recipe = Recipe(self.configs, self.flags, self._inherited(), pinned or {})
+        return Experiment.parse(compose(recipe), recipe.parser)
+
+    def _inherited(self) -> Settings:
+        if self.model is None:
+            return {}
+        stored = select(self.model.description.settings, *_INHERITED)
+        stated, data = lookup(with_absolute_paths(self._own.stated()), "data"), stored["data"]
+        changed = {
+            name for name, value in (stated if isinstance(stated, dict) else {}).items() if value != data.get(name)
+        }
+        # A file of sources goes with its file of targets, and other training data not with the old validation data.
+        stale = [name for split in SPLITS if changed & (pair := {split, f"{split}_targets"}) for name in pair]
+        if self.weights and "train" in changed:
+            stale += [f"{split}{suffix}" for split in SPLITS for suffix in ("", "_targets")]
+        stored = merge(stored, {"data": {name: None for name in stale if name in data}})
+        if self.fine_tunes:
+            # A fine-tuning run is short, so the paper's constant EMA decay would hide it. Nor is it the paper's system.
+            stored = merge(stored, {"ema": {"warmup": True}, "evaluation": {"paper_system": None}})
+        if self.fine_tunes and "train" in changed and "lossless" in data:
+            stored = merge(without(stored, "data.format"), {"data": {"lossless": True, "paper_outputs": False}})
+        return stored
+
+    def folder(self, suffix: str = "", of_the_model: bool = False) -> Path:
+        """The folder that the user named, else the model's own run if that is asked for, else one under `runs`."""
+        named = lookup(Recipe(flags=self.flags).stated(), "trainer.default_root_dir")
+        for layer in reversed(self._own.layers):
+            if not named and (named := lookup(layer.settings, "trainer.default_root_dir")):
+                # A run's own config means that run, wherever it has been moved.
+                is_a_runs = layer.path.name == "config.yaml" and layer.path.with_name(checkpoints.FOLDER).is_dir()
+                named = layer.path.parent if is_a_runs else named
+        if named and "${" in str(named):
+            named = self.experiment().trainer_options["default_root_dir"]
+        if named:
+            return Path(str(named)).expanduser()
+        model = self.weights or self.ckpt_path
+        if of_the_model and model and Path(model).expanduser().exists():
+            folder = locate(model).absolute().parent
+            if folder.name == checkpoints.FOLDER:
+                return folder.parent
+        return Path("runs", self.name + suffix)
+
+    @property
+    def name(self) -> str:
+        parts = [Path(c).stem if Path(c).suffix else c for c in self.configs if not c.startswith("hardware/")]
+        parts += [Path(self.weights).stem] if self.weights and not parts else []
+        return "-".join(parts).replace("/", "_") or "run"

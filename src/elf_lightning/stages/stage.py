@@ -1,0 +1,137 @@
+"""One experiment in one folder, trained or evaluated by one Trainer."""
+
+import json
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import yaml
+from lightning.pytorch import Callback
+from lightning.pytorch.utilities import rank_zero_info
+
+from elf_lightning.atomic import write_text
+from elf_lightning.callbacks.checkpoints import keep_if_best
+from elf_lightning.callbacks.reporting import METRICS
+from elf_lightning.errors import require
+from elf_lightning.evaluation.report import REPORT, Report
+from elf_lightning.settings.mappings import lookup, merge
+from elf_lightning.stages.experiment import Experiment
+from elf_lightning.stages.folders import is_first_process
+from elf_lightning.stages.resuming import Resume, find_resume
+from elf_lightning.stages.trainers import make_trainer
+from elf_lightning.weights import checkpoints
+from elf_lightning.weights.model import Weights
+
+
+class Stage:
+    """Everything that can fail is checked before the Trainer starts, and so before any rank waits for another.
+
+    Whoever trains a stage owns its folder first.
+    """
+
+    def __init__(self, experiment: Experiment, folder: Path) -> None:
+        self.experiment, self.folder = experiment, folder
+        self.model, self.data, self.generation = experiment.model, experiment.data, experiment.evaluation
+        self.settings = merge(experiment.settings, {"trainer": {"default_root_dir": str(folder.absolute())}})
+        self.model.ledger.adopt(self.settings)
+
+    def resume(self, asked: Weights | None = None) -> tuple[Resume | None, list[str]]:
+        """The checkpoint that this stage continues from, and the settings that change with that."""
+        resume = find_resume(self.folder, asked)
+        return resume, resume.check_settings(self.model, self.settings) if resume else []
+
+    @property
+    def steps(self) -> int:
+        options = self.experiment.trainer_options
+        limits = [options["max_steps"], (options["max_epochs"] or -1) * self.data.steps_per_epoch]
+        require(max(limits) > 0, "The run has no length. Set --trainer.max_steps or --trainer.max_epochs.")
+        return min(limit for limit in limits if limit > 0)
+
+    def fit(self, start: Weights | None = None, asked: Weights | None = None, extra: Sequence[Callback] = ()) -> None:
+        """Train from new weights or from `start`, or continue this folder's run or the checkpoint `asked`."""
+        resume, changes = self.resume(asked)
+        done, options = resume.step if resume else 0, self._options(self.folder)
+        trainer = make_trainer(options, [*extra, *self.experiment.callbacks], training=True, first_step=done)
+        require(
+            trainer.world_size <= self.data.batch_size,
+            f"A batch of {self.data.batch_size} rows cannot be shared by {trainer.world_size} devices.",
+        )
+        if resume:
+            resume.check_origin(asked or start)
+            elsewhere = resume.path.parent.resolve() != (self.folder / checkpoints.FOLDER).resolve()
+            self.model.load(resume.weights, resuming=True, in_a_new_folder=elsewhere)
+        elif start:
+            self.model.load(start)
+        self.model.meet(self.data, training=True, before_tokenising=self._load_judge_before_long_work)
+        if resume:
+            resume.check_data(self.data.rows("train").digest)
+        if changes:
+            rank_zero_info(f"Applying changed settings: {'; '.join(changes)}")
+        if resume and done >= self.steps:
+            rank_zero_info(f"{resume.path} has finished its {self.steps:,} steps. Raise --trainer.max_steps to go on.")
+            if self.generation.counts["validation"]:  # it may have been stopped in its last evaluation
+                report = self.report_on(resume.weights)
+                if is_first_process():
+                    keep_if_best(self.folder / checkpoints.FOLDER, report)
+            return
+        steps, weights = self.steps, sum(p.numel() for p in self.model.network.parameters())
+        self.generation.check(self.model, "validation")
+        if is_first_process():
+            (self.folder / checkpoints.FOLDER).mkdir(parents=True, exist_ok=True)
+            for leftover in (self.folder / checkpoints.FOLDER).glob(".*.tmp"):
+                leftover.unlink()
+            write_text(self.folder / "config.yaml", yaml.safe_dump(self.settings, sort_keys=False))
+        rank_zero_info(f"Training {weights:,} parameters from step {done:,} to {steps:,} in {self.folder}")
+        trainer.fit(self.model, datamodule=self.data, ckpt_path=resume.path if resume else None, weights_only=True)
+
+    def _load_judge_before_long_work(self) -> None:
+        """A judge that cannot be loaded should not show only after hours of tokenising a hub's set."""
+        if self.data.source("train") and not self.data.is_prepared("train"):
+            self.generation.load_judge(self.data.layout.has_source)
+
+    def evaluate(self, weights: Weights, split: str) -> Report:
+        require(self.generation.counts[split] != 0, "evaluation.num_samples is 0: there is nothing to score.")
+        self._take(weights, split)
+        trainer = make_trainer(self._options(self.results_folder(split)), [self.generation], training=False)
+        (trainer.test if split == "test" else trainer.validate)(self.model, datamodule=self.data, verbose=False)
+        assert self.generation.report is not None
+        return self.generation.report
+
+    def report_on(self, weights: Weights) -> Report:
+        """The validation report of these weights under these settings: the folder's, if it is that, else a new one."""
+        self._take(weights, "validation")
+        if (folder := self.results_folder("validation")).joinpath(REPORT).exists():
+            report = Report.load(folder)
+            if report.step == weights.description.step and self.generation.would_repeat(report, self.model):
+                self.generation.report = report
+                return report
+        return self.evaluate(weights, "validation")
+
+    def results_folder(self, split: str) -> Path:
+        """The run's folder, unless that shows this split's results on other data. Those are then kept apart."""
+        shown, name = self.folder / (METRICS if split == "test" else REPORT), self.data.name_of(split)
+        if not shown.exists() or lookup(json.loads(shown.read_text("utf-8-sig")), "protocol.data") == name:
+            return self.folder
+        source = self.data.origin(split)[1]
+        label = f"{Path(source.name).stem}-{_checksum(name)}" if source else "no-data"
+        return self.folder / "evaluations" / f"{split}-{''.join(c if c.isalnum() else '-' for c in label)}"
+
+    def _take(self, weights: Weights, split: str) -> None:
+        self.model.load(weights)
+        self.model.meet(self.data, training=False)
+        description = weights.description
+        is_own_data = lookup(description.settings, "data.train") == self.settings["data"].get("train")
+        if is_own_data and description.data_digest and self.data.origin(split)[0] == "train":
+            require(
+                not self.data.is_prepared(split) or self.data.rows("train").digest == description.data_digest,
+                f"The training data has changed since {weights.name} was saved, so the rows that it holds out now may "
+                f"be ones that the model was trained on. Name the rows to score with --data.{split}.",
+            )
+        self.generation.check(self.model, split)
+
+    def _options(self, folder: Path) -> dict[str, object]:
+        return self.experiment.trainer_options | {"default_root_dir": str(folder.absolute())}
+
+
+def _checksum(text: object) -> str:
+    return f"{zlib.crc32(str(text).encode()):08x}"

@@ -1,0 +1,35 @@
+"""A whole training job: its first stage, if it has one, and then the model."""
+
+from elf_lightning.settings.mappings import merge
+from elf_lightning.stages.experiment import Experiment
+from elf_lightning.stages.folders import owning, predates
+from elf_lightning.stages.job import Job
+from elf_lightning.stages.stage import Stage
+from elf_lightning.weights import checkpoints
+from elf_lightning.weights.loader import load_weights
+
+
+def train(job: Job) -> Stage:
+    """Train, fine-tune or continue."""
+    folder = job.folder("-tuned" if job.weights else "", of_the_model=bool(job.ckpt_path))
+    with owning(folder):
+        start, asked = (None, job.model) if job.ckpt_path else (job.model, None)
+        experiment = job.experiment(asked.description.predates if asked else predates(folder))
+        stage, first = Stage(experiment, folder), folder / "first_stage"
+        experiment.model.ledger.keep(predates(folder))
+        if experiment.first_stage and job.model is None:
+            if checkpoints.latest(folder / checkpoints.FOLDER) is None:  # once the second has begun, the first is final
+                stage.generation.load_judge(experiment.data.layout.has_source)  # a bad one should not wait
+                with owning(first):
+                    Stage(_first_stage(experiment), first).fit()
+            start = load_weights(first) if first.exists() else None
+        stage.fit(start, asked)
+    return stage
+
+
+def _first_stage(experiment: Experiment) -> Experiment:
+    changes = merge({"first_stage": None, "evaluation": {"num_samples": 0}}, experiment.first_stage or {})
+    most = experiment.trainer_options["max_steps"]
+    if 0 < most < merge(experiment.settings, changes)["trainer"]["max_steps"]:
+        changes = merge(changes, {"trainer": {"max_steps": most}})
+    return experiment.changed(changes)

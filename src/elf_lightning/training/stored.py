@@ -1,0 +1,208 @@
+"""The half of the LightningModule that holds a model: building, describing, saving and loading it."""
+
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor
+
+from elf_lightning.configurable import Configurable
+from elf_lightning.core import family as seam
+from elf_lightning.core.network import TOKEN_IDS, TokenNetwork
+from elf_lightning.core.sampling import BaseSampler
+from elf_lightning.data.layout import Layout
+from elf_lightning.data.modules import RowDataModule
+from elf_lightning.errors import ElfError, require, require_at_least
+from elf_lightning.recipe import find_family, overlays
+from elf_lightning.settings.classes import name_of, parameters
+from elf_lightning.settings.mappings import Settings, lookup, without
+from elf_lightning.settings.parser import Parser, build
+from elf_lightning.settings.slots import arguments, describe
+from elf_lightning.tokenizer import Tokenizer
+from elf_lightning.training.average import WeightAverage
+from elf_lightning.training.ledger import Ledger
+from elf_lightning.training.lesson import Lesson, Teaching
+from elf_lightning.training.position import place_at_step
+from elf_lightning.training.start import settle_tokenizer, starting_network
+from elf_lightning.weights import checkpoints
+from elf_lightning.weights.description import Description
+from elf_lightning.weights.loader import load_weights, weights_in
+from elf_lightning.weights.model import Weights, settings_of
+
+#: The module's arguments that an experiment states at its top, and not under `model`.
+OUTSIDE_MODEL = ("seed", "sampler")
+
+
+class StoredModel(Configurable, LightningModule):
+    """A family with its network, which exists once the model has met its data or its weights."""
+
+    #: In a subclass for one family, that family. Its settings are then among the subclass's arguments.
+    Family: ClassVar[type[seam.Family] | None] = None
+
+    def __init__(
+        self, family: seam.Family, vocabulary: Literal["tokenizer", "corpus"], sampler: BaseSampler | None, seed: int
+    ) -> None:
+        super().__init__()
+        require_at_least(0, seed=seed)
+        self.family, self.vocabulary, self.seed, self._sampler = family, vocabulary, seed, sampler
+        self.network = TokenNetwork()
+        self.ledger = Ledger()
+        self.average: WeightAverage | None = None
+        self.teaching: Teaching | None = None
+        self._weights: Weights | None = None
+        self._data: RowDataModule | None = None
+        self._stored_average: dict[str, Tensor] = {}
+        self._flops_per_row: float | None = None  # known once the model is ready to train
+
+    @classmethod
+    def from_settings(cls, family: type[seam.Family], settings: Settings, parser: Parser) -> tuple[Self, Settings]:
+        """The module for an experiment's settings, and those of them that it took, with all defaults."""
+        own = {name: p for name, p in parameters(cls).items() if name not in OUTSIDE_MODEL}
+        taken, model = parser.arguments(parameters(family) | own, without(settings["model"], "class_path"), "model")
+        sampler, sampler_settings = parser.parse(family.Sampler, settings.get("sampler", {}), "sampler")
+        seed = parser.parse(int, settings.get("seed", 0), "seed").value
+        of_family = {} if cls.Family else {name: taken.pop(name) for name in parameters(family) if name in taken}
+        positional = [] if cls.Family else [build(family, of_family, "model")]
+        module = build(cls, taken | {"seed": seed, "sampler": sampler}, "model", *positional)
+        model = {"class_path": settings["model"]["class_path"]} | model
+        return module, {"seed": seed, "model": model, "sampler": sampler_settings}
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls, checkpoint_path: str | Path, map_location: Any = None, raw_weights: bool = False, **changes: Any
+    ) -> Self:
+        """The model with the EMA's weights, from anything that `--weights` takes. `changes` replace its arguments."""
+        weights = load_weights(checkpoint_path, raw=raw_weights)
+        stored, parser = weights.description.settings, Parser()
+        family = cls.Family or find_family(weights.description.family, parser)
+        outside = {name: changes.pop(name) for name in OUTSIDE_MODEL if name in changes}
+        module, _ = cls.from_settings(family, stored | outside | {"model": stored["model"] | changes}, parser)
+        module.load(weights)
+        return module.to(map_location) if isinstance(map_location, str | torch.device) else module
+
+    @property
+    def data(self) -> RowDataModule:
+        if self._data is None:
+            raise ElfError("This model has been neither trained nor loaded.")
+        return self._data
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self._weights.tokenizer if self._data is None and self._weights else self.data.tokenizer
+
+    @property
+    def layout(self) -> Layout:
+        return self._weights.layout if self._data is None and self._weights else self.data.layout
+
+    @property
+    def sampler(self) -> BaseSampler:
+        """The model's default: the one that it was given, over its family's for the task."""
+        if self._sampler and self.ledger.settings:  # an experiment has applied the family's part itself
+            return self._sampler
+        usual = lookup(overlays(type(self.family))[1], f"{self.layout.task}.sampler") or {}
+        default = Parser().parse(self.family.Sampler, usual, "sampler").value
+        return self._sampler.over(default) if self._sampler else default
+
+    def load(self, weights: Weights, resuming: bool = False, in_a_new_folder: bool = False) -> None:
+        """Take these weights, to evaluate them, to start a run from them, or to continue theirs."""
+        self.network, self._weights, self._flops_per_row = weights.network(self.family), weights, None
+        self.family.prepare(self.network, None, weights.tokenizer)
+        if resuming:
+            self.ledger.continue_from(weights, in_a_new_folder)
+        else:
+            self.ledger.start_from(weights)
+
+    def learn(self, lesson: Lesson) -> None:
+        """Train by a round of distillation instead of by the family's own loss."""
+        self.teaching = Teaching(lesson, lesson.teacher.network(self.family).eval().requires_grad_(False))
+        self.ledger.student = lesson.record
+
+    def meet(self, data: RowDataModule, training: bool, before_tokenising: Callable[[], None] = lambda: None) -> None:
+        """Agree on the tokenizer with this data, and make or widen the network where that is needed."""
+        if data is self._data and (self._flops_per_row is not None or not training):
+            return
+        is_built = TOKEN_IDS in dict(self.network.named_buffers())
+        start = self._as_weights() if is_built and self._flops_per_row is not None else self._weights
+        settle_tokenizer(self.family, data, start, may_add_bytes=training and self.teaching is None)
+        before_tokenising()
+        if training or not is_built:
+            _ = data.steps_per_epoch, data.rows("validation")
+            loaded, rows = self.network if is_built else None, data.rows("train")
+            if not self.teaching:  # a student writes its teacher's tokens
+                self.network = starting_network(self.family, data, self.vocabulary == "corpus", self.seed, loaded)
+            self.family.prepare(self.network, rows, data.tokenizer)
+            lesson = self.teaching and self.teaching.lesson
+            self._flops_per_row = (
+                lesson.method.flops_per_row(self.family, self.network, lesson.round, rows)
+                if lesson
+                else self.family.flops_per_row(self.network, rows)
+            )
+        elif self._flops_per_row is not None:  # what was trained on other data stays described by that
+            self._weights, self._flops_per_row = start, None
+            self.ledger.stored = start.description if start else None
+        self._data = data
+
+    def _as_weights(self) -> Weights:
+        return Weights("This model", self.describe(), {}, self.data.tokenizer)
+
+    @property
+    def flops_per_row(self) -> float:
+        return self._flops_per_row or 0.0
+
+    def steps_done(self) -> int:
+        raise NotImplementedError
+
+    def settings(self) -> Settings:
+        """The experiment that gives this model and its data again."""
+        taken = {name: p for name, p in parameters(type(self)).items() if name not in OUTSIDE_MODEL}
+        is_ours = type(self).__module__.startswith("elf_lightning.") or not self.Family
+        model = {"class_path": name_of(type(self.family) if is_ours else type(self))}
+        model |= arguments(taken, self.given_arguments()) | settings_of(self.family)
+        ema = {"ema": {"decay": self.average.decay, "warmup": self.average.warmup}} if self.average else {}
+        sampler = describe(self.sampler, self.family.Sampler)
+        return {"seed": self.seed, "model": model, "data": describe(self.data, RowDataModule), "sampler": sampler} | ema
+
+    def describe(self) -> Description:
+        """Tokens are counted as in the paper: epochs times the corpus."""
+        if self._flops_per_row is None:
+            return self.ledger.of_stored()
+        rows, step = self.data.rows("train"), self.steps_done()
+        seen = step * self.data.batch_size
+        operations = seen * self._flops_per_row + self.family.flops_to_prepare()
+        cost = {"tokens": seen * rows.tokens / len(rows), "operations": operations}
+        family, layout, measured = name_of(type(self.family)), asdict(self.data.layout), self.family.measured()
+        own = Description(self.ledger.settings or self.settings(), family, layout, step, measured, cost)
+        return self.ledger.completed(replace(own, data_digest=rows.digest))
+
+    def keep_average(self, decay: float, warmup: bool) -> None:
+        """Average the weights from now on, and evaluate with the average."""
+        kept, self.average = self.average, WeightAverage(decay, warmup)
+        self.average.tensors = kept.tensors if kept else {}
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["elf"] = self.describe().to_json()
+        checkpoint["tokenizer"] = checkpoints.pack_tokenizer(self.data.tokenizer)
+        checkpoint["ema"] = self.average.on_host(self.trainer.is_global_zero) if self.average else {}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        training = self.trainer.state.fn == "fit"
+        weights = weights_in(checkpoint, str(self.trainer.ckpt_path), raw=training)
+        if not training:
+            self.average, self._data = None, None
+            self.load(weights)
+            self.meet(self.trainer.datamodule, training=False)  # type: ignore[attr-defined]
+            checkpoint["state_dict"] = self.state_dict()
+            return
+        require(
+            weights.description.data_digest == self.data.rows("train").digest,
+            f"The training data has changed since {weights.name} was saved, so that run cannot continue. "
+            "To start a new run from its weights, use load_from_checkpoint.",
+        )
+        if not self.ledger.settings:
+            weights.network(self.family)  # refuses a model of another shape or encoder
+            self.ledger.continue_from(weights)
+        self._stored_average = checkpoint["ema"]
+        place_at_step(checkpoint, self.data.steps_per_epoch)
