@@ -57,7 +57,7 @@ def test_time_grids():
 
 
 def test_passes_count_both_guidance_passes_and_the_decoding():
-    assert (Sampler(steps=8).passes, Sampler(steps=8, source_guidance=2).passes) == (9, 17)
+    assert (Sampler(steps=8).passes(), Sampler(steps=8, source_guidance=2).passes()) == (9, 17)
 
 
 @pytest.mark.parametrize(

@@ -98,6 +98,7 @@ class Checkpoints(Checkpoint):
         with suppress(Exception):  # the first error is the one to report
             if trainer.world_size == 1 and not model.is_updating and not model.steps.last_was_skipped:
                 self.save(trainer)
+            model.write_step()
         self._tried_step = None
 
     def save(self, trainer: Trainer) -> None:

@@ -79,6 +79,7 @@ class LanguageModel(StoredModel):
         self.steps = StepWatch()
         self.total_steps = math.inf
         self.held_out_losses: dict[str, float] = {}
+        self._unwritten: dict[str, float] = {}
         self.is_updating = False  # while true, the weights, the moments and the average may not belong together
         self._steps_done, self._predicted, self._has_met_trainer = 0, 0, False
 
@@ -188,15 +189,21 @@ class LanguageModel(StoredModel):
         return bool(every and self._steps_done % every == 0) or self.is_last_step or self.trainer.should_stop
 
     def log_step(self, section: str, figures: dict[str, float]) -> None:
-        """Log figures of the latest training step. The last step reaches the loggers whatever their interval."""
-        tagged = {f"{section}/{name}": value for name, value in figures.items()}
-        for tag, value in tagged.items():
+        """Log figures of the latest training step."""
+        for name, value in figures.items():
+            self._unwritten[tag := f"{section}/{name}"] = value
             self.log(tag, torch.tensor(float(value)), prog_bar=tag == "train/loss")
-        if self.is_last_step and self._steps_done % (self.trainer.log_every_n_steps or math.inf):  # type: ignore[attr-defined]
-            for logger in self.loggers:
-                logger.log_metrics(tagged, self._steps_done)
+
+    def write_step(self) -> None:
+        """Hand the step's figures to the loggers where Lightning would not: at the last step, or on the way out."""
+        for logger in self.loggers if self._unwritten and self.is_logging_step else ():
+            logger.log_metrics(self._unwritten, self._steps_done)
+        self._unwritten = {}
 
     def on_train_batch_end(self, *_: Any) -> None:
+        if self.is_last_step and self._steps_done % (self.trainer.log_every_n_steps or math.inf):  # type: ignore[attr-defined]
+            self.write_step()
+        self._unwritten = {}
         self.steps.require_progress(self._steps_done, self.total_steps)
 
     def evaluated_network(self) -> TokenNetwork:
