@@ -7,6 +7,7 @@ import torch
 from elf_lightning import Pipeline, Sampler
 from elf_lightning.callbacks.stopping import Stopped
 from elf_lightning.stages.stage import Stage
+from elf_lightning.tokenizer import T5_SMALL, Tokenizer
 from elf_lightning.weights.loader import load_weights
 from tests.recorded import error
 from tests.running import (
@@ -99,7 +100,7 @@ def test_bad_input_stops_before_training(jobs, runs, distilled):
     assert "model.embedder" in refusal(*job, "--model.embedder", "GaussianTable")
     assert "A round of 4 steps does not divide" in refusal(*job, "--distill.teacher_steps", 6)
     Path("mine").mkdir()
-    Path("mine/tokenizer.json").write_text(load_weights(runs["text"]).tokenizer.definition.replace('"▁dog"', '"▁dgo"'))
+    Path("mine/tokenizer.json").write_text(Tokenizer.load(T5_SMALL).definition.replace('"▁dog"', '"▁dgo"'))
     assert "another tokenizer" in refusal(*job, "--data.tokenizer", "mine")
     assert not Path("run").exists()
     assert "started from other weights" in refusal(*command(jobs, runs, "text", distilled), "--distill.rounds", "[1]")

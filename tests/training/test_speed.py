@@ -57,6 +57,7 @@ def test_a_step_between_two_logged_ones_reads_nothing_back_from_the_device(files
         def on_train_batch_end(self, trainer, model, *_):
             if trainer.global_step == 3:
                 assert all(moment["momentum"].is_meta for moment in trainer.optimizers[0].state.values())
+                trainer.strategy.teardown = lambda: None  # nothing can be moved off the meta device
                 raise StopAsyncIteration
 
     settings = {"data.train": files / "train.jsonl", "trainer.log_every_n_steps": 4, "evaluation.num_samples": 0}
