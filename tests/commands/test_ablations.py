@@ -160,7 +160,7 @@ def test_a_separate_decoder_trains_first_and_then_stands_still(files):
 
 def test_the_decoders_stage_masks_a_fifth_of_the_encoders_tokens():
     batch = Layout(100).batch([([], [5] * 90)] * 40, range(40), range(40), T5_SPECIAL)
-    masked = DecoderObjective().encoder_input(batch, 0).tokens == 32099
+    masked = DecoderObjective().for_tokenizer(Tokenizer.load(T5_SMALL)).encoder_input(batch, 0).tokens == 32099
     assert (
         masked[batch.is_valid].float().mean().item() == pytest.approx(0.2, abs=0.03)
         and not masked[~batch.is_valid].any()

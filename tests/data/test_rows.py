@@ -14,10 +14,11 @@ from elf_lightning.data import cache, encoding, grammar
 from elf_lightning.data.layout import Layout
 from elf_lightning.data.modules import GrammarDataModule, PairDataModule, TextDataModule
 from elf_lightning.data.order import rows_at
-from elf_lightning.tokenizer import EOS, T5_SMALL, Tokenizer
+from elf_lightning.tokenizer import T5_SMALL, Tokenizer
 from tests.running import elf
 
 TOKENIZER = Tokenizer.load(T5_SMALL)
+EOS = TOKENIZER.special.eos
 
 
 def jsonl(name, rows):

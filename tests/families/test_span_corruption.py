@@ -1,8 +1,11 @@
+import shutil
+
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from elf_lightning import Pipeline
 from elf_lightning.core.losses import mean_loss
 from elf_lightning.data.layout import Layout
 from elf_lightning.errors import ElfError
@@ -11,6 +14,7 @@ from elf_lightning.families.span_corruption.network import EncoderShape
 from elf_lightning.families.span_corruption.spans import Spans
 from elf_lightning.networks import Architecture, Network
 from tests.recorded import T5_SPECIAL, error
+from tests.running import NO_SAMPLES, assert_same_run, checkpoint, elf, fit
 
 FAMILY = SpanCorruptionFamily(EncoderShape(1, 32, 2))
 
@@ -54,7 +58,7 @@ def test_it_learns_to_restore_spans_and_every_weight_takes_part():
 
 def test_the_corpus_encoder_keeps_a_source_apart_and_tells_new_tokens_apart():
     embedder, network = CorpusEncoder(1, 32, 2), Network(Architecture(1, 32, 2), 32, torch.arange(9))
-    with pytest.raises(ElfError, match="needs a first_stage"):
+    with pytest.raises(ElfError, match="has no weights"):
         embedder.tensors()
     embedder.load(FAMILY.new_network(torch.arange(30), T5_SPECIAL).state_dict())
     pairs = [([5, 6, 1], [7, 1]), ([5, 6, 1], [8, 9, 1]), ([3, 4, 1], [7, 1]), ([], [40, 1]), ([], [41, 1])]
@@ -67,3 +71,22 @@ def test_the_corpus_encoder_keeps_a_source_apart_and_tells_new_tokens_apart():
     assert error(embedder.given(network, batch), x * batch.is_source[..., None]) < 1e-5
     with pytest.raises(ElfError, match=r"do not fit model\.embedder"):
         CorpusEncoder(2, 32, 2).load(embedder.tensors())
+
+
+def test_one_command_trains_both_stages_and_the_model_carries_its_encoder(jobs):
+    job = ["--config", "ablations/embedding_corpus_encoder", *jobs["pairs"], "--evaluation.paper_system", "null"]
+    whole = fit("whole", *job, *NO_SAMPLES, "--trainer.max_steps", 5)
+    first, frozen = checkpoint(whole / "first_stage"), checkpoint(whole)["frozen"]
+    assert first["global_step"] == 3 and "frozen.blocks.0.mlp.up.weight" in frozen
+    assert all(torch.equal(tensor, first["ema"].get(name[7:], tensor)) for name, tensor in frozen.items())
+    assert not [name for name in frozen if "decoder" in name]
+
+    fit("resumed", *job, *NO_SAMPLES, "--trainer.max_steps", 3)
+    shutil.rmtree("resumed/first_stage")
+    assert_same_run(fit("resumed", *job, *NO_SAMPLES, "--trainer.max_steps", 5), whole)
+
+    elf("export", "--weights", whole, "--output", "export")
+    sources = ["der Hund läuft", "ein Haus"]
+    expected = Pipeline.from_pretrained(whole)(sources)
+    shutil.rmtree(whole)
+    assert Pipeline.from_pretrained("export")(sources) == expected and expected[0] != expected[1]

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
 import torch
@@ -112,6 +112,18 @@ class Family(Configurable, ABC, Generic[NetworkT, SamplerT]):
 
     def restore(self, measured: list[float], tensors: dict[str, Tensor]) -> None:
         """Take over what a stored model says of itself, before its network is built from `tensors`."""
+
+    @property
+    def pretraining(self) -> dict[str, Any] | None:
+        """The `model:` settings of another family that must be trained first, on the same data."""
+        return None
+
+    def build_on(self, tensors: dict[str, Tensor]) -> None:
+        """Take over the weights that `pretraining` has given."""
+
+    def frozen_tensors(self) -> dict[str, Tensor]:
+        """What checkpoints and exports must carry of those. Each name starts with `FROZEN`, and `restore` gets them."""
+        return {}
 
     def flops_to_prepare(self) -> float:
         """The operations that a run spends once, such as on filling a cache."""

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 TOKEN_IDS = "unembedding.token_ids"
 #: The prefix of weights that only the loss reads. Generating and exports do without them.
 LOSS_WEIGHTS = "objective."
+#: Among a stored model's tensors, the prefix of those that are not the network's: see `Family.frozen_tensors`.
+FROZEN = "frozen."
 
 
 class TokenNetwork(nn.Module):

@@ -14,6 +14,7 @@ from elf_lightning.errors import require_at_least, require_within
 from elf_lightning.flow.draws import Draws
 from elf_lightning.flow.interface import DualModeNetwork
 from elf_lightning.flow.path import TIME_MEAN, TIME_STD, gap, interpolate, logit_normal, per_row, pin
+from elf_lightning.tokenizer import Tokenizer
 
 
 class Regression(NamedTuple):
@@ -85,6 +86,10 @@ class Objective(Configurable, nn.Module):
 
     def draw_times(self, rng: np.random.Generator) -> np.ndarray:
         return logit_normal(rng, 1, *self.time)
+
+    def for_tokenizer(self, tokenizer: Tokenizer) -> "Objective":
+        """This objective, with any token ids that it leaves to the tokenizer."""
+        return self
 
     def encoder_input(self, batch: Batch, seed: int) -> Batch:
         """The rows as the embedder gets them."""

@@ -16,7 +16,6 @@ from elf_lightning.networks.decoders import Decoder, SharedDecoder
 from elf_lightning.networks.inputs import Inputs, SelfConditioned
 from elf_lightning.networks.predictions import CleanPrediction, Prediction
 from elf_lightning.networks.sizes import Sizes
-from elf_lightning.tokenizer import UNK
 
 
 @dataclass(frozen=True)
@@ -64,10 +63,11 @@ class Network(TokenNetwork):
         architecture: Shape and parts.
         embedding_width: D.
         token_ids: The sorted ids of the tokens that it can write.
+        unknown_id: The one among them that stands for all others. The default is the first.
     """
 
     def __init__(
-        self, architecture: Architecture, embedding_width: int, token_ids: Tensor, unknown_id: int = UNK
+        self, architecture: Architecture, embedding_width: int, token_ids: Tensor, unknown_id: int = 0
     ) -> None:
         super().__init__()
         width = architecture.width

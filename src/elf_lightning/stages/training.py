@@ -1,6 +1,7 @@
 """A whole training job: its first stage, if it has one, and then the model."""
 
-from elf_lightning.settings.mappings import merge
+from elf_lightning.settings.classes import parameters
+from elf_lightning.settings.mappings import merge, without
 from elf_lightning.stages.experiment import Experiment
 from elf_lightning.stages.folders import owning, predates
 from elf_lightning.stages.job import Job
@@ -17,19 +18,27 @@ def train(job: Job) -> Stage:
         experiment = job.experiment(asked.description.predates if asked else predates(folder))
         stage, first = Stage(experiment, folder), folder / "first_stage"
         experiment.model.ledger.keep(predates(folder))
-        if experiment.first_stage and job.model is None:
+        family = experiment.model.family
+        if (experiment.first_stage or family.pretraining) and job.model is None:
             if checkpoints.latest(folder / checkpoints.FOLDER) is None:  # once the second has begun, the first is final
                 stage.generation.load_judge(experiment.data.layout.has_source)  # a bad one should not wait
                 with owning(first):
                     Stage(_first_stage(experiment), first).fit()
-            start = load_weights(first) if first.exists() else None
+                if family.pretraining:  # from here on, the checkpoints carry what it needs of them
+                    family.build_on(load_weights(first).tensors)
+            start = load_weights(first) if first.exists() and not family.pretraining else None
         stage.fit(start, asked)
     return stage
 
 
 def _first_stage(experiment: Experiment) -> Experiment:
     changes = merge({"first_stage": None, "evaluation": {"num_samples": 0}}, experiment.first_stage or {})
-    most = experiment.trainer_options["max_steps"]
-    if 0 < most < merge(experiment.settings, changes)["trainer"]["max_steps"]:
-        changes = merge(changes, {"trainer": {"max_steps": most}})
-    return experiment.changed(changes)
+    settings, family = experiment.settings, experiment.model.family
+    if family.pretraining:  # another family shares the module's settings, such as the optimizer, and none of this one's
+        shared = without(settings["model"], "class_path", *parameters(type(family)))
+        settings = without(settings, "model", "sampler", "distill", "evaluation") | {"model": shared}
+        changes = merge(changes, {"model": family.pretraining})
+    settings, most = merge(settings, changes), experiment.trainer_options["max_steps"]
+    if 0 < most < settings["trainer"]["max_steps"]:
+        settings = merge(settings, {"trainer": {"max_steps": most}})
+    return Experiment.parse(settings, experiment.parser)

@@ -14,7 +14,6 @@ from elf_lightning.errors import ElfError, first_line
 from elf_lightning.tokenizer import definitions, lossless
 
 T5_SMALL = "google-t5/t5-small"
-PAD, EOS, UNK = 0, 1, 2
 #: The spaces that the authors' version of transformers removes from decoded text, in its order.
 _PAPER_STYLE = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
 

@@ -185,6 +185,7 @@ class StoredModel(Configurable, LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["elf"] = self.describe().to_json()
         checkpoint["tokenizer"] = checkpoints.pack_tokenizer(self.data.tokenizer)
+        checkpoint["frozen"] = self.family.frozen_tensors()
         checkpoint["ema"] = self.average.on_host(self.trainer.is_global_zero) if self.average else {}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:

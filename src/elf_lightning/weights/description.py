@@ -78,6 +78,8 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     source_length = (data.get("source_length") or length // 2) if is_pairs else 0
     # A user's own DataModule need not take the new settings.
     predates = _BEFORE_2 if "." not in data["class_path"] else {"model": _BEFORE_2["model"]}
+    if lookup(settings, "model.embedder.class_path") == "T5Encoder":
+        settings = merge(settings, {"model": {"embedder": {"layer": None}}})
     measured = content.pop("embedding_statistics") or []
     return content | {
         "settings": merge(settings, predates, {"data": paper} if "data" in predates else {}),

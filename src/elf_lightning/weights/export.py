@@ -34,7 +34,7 @@ def export(
     settings = merge(weights.description.settings, {"model": model}) | {"sampler": describe(sampler, family.Sampler)}
     facts = {"layout": asdict(layout), "measured": family.measured(), "data_digest": None, "release": __version__}
     description = replace(weights.description, settings=_shareable(settings), **facts)  # type: ignore[arg-type]
-    tensors = {name: tensor.contiguous() for name, tensor in network.state_dict().items()}
+    tensors = {name: tensor.contiguous() for name, tensor in (network.state_dict() | family.frozen_tensors()).items()}
     with new_folder(folder) as unfinished:
         (unfinished / TENSORS).write_bytes(save(tensors, metadata={"format": "pt"}))
         (unfinished / CONFIG).write_text(description.to_json() + "\n", encoding="utf-8")

@@ -90,6 +90,7 @@ def weights_in(checkpoint: dict[str, Any], name: str, raw: bool = False) -> Weig
     """The weights in the content of one of our checkpoints."""
     description = Description.from_json(checkpoint["elf"], name)
     tensors = {key.removeprefix("network."): tensor for key, tensor in checkpoint["state_dict"].items()}
+    tensors |= checkpoint.get("frozen", {})  # format 1 has none
     tokenizer = checkpoints.unpack_tokenizer(checkpoint["tokenizer"])
     return Weights(name, description, tensors if raw else tensors | checkpoint["ema"], tokenizer)
 

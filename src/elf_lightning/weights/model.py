@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from elf_lightning.core.family import Family
-from elf_lightning.core.network import LOSS_WEIGHTS, TOKEN_IDS, TokenNetwork
+from elf_lightning.core.network import FROZEN, LOSS_WEIGHTS, TOKEN_IDS, TokenNetwork
 from elf_lightning.data.layout import Layout
 from elf_lightning.errors import ElfError, require
 from elf_lightning.settings.classes import name_of, parameters
@@ -64,8 +64,8 @@ class Weights:
         """A network of this family with a copy of these tensors. The family takes over what they have measured."""
         own, wanted_family = self.description.family, name_of(type(family))
         require(own == wanted_family, f"{self.name} is a model of the family {own}, not of {wanted_family}.")
-        tensors = self.tensors
-        family.restore(self.description.measured, tensors if self.self_described else {})
+        family.restore(self.description.measured, self.tensors if self.self_described else {})
+        tensors = {name: tensor for name, tensor in self.tensors.items() if not name.startswith(FROZEN)}
         if not self.self_described:
             size = self.description.settings["model"]["network"].get("vocabulary_size") or len(self.tokenizer)
             tensors = tensors | {TOKEN_IDS: torch.arange(size)}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from torch.func import functional_call
 from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.core.family import Family
 from elf_lightning.core.losses import Losses
+from elf_lightning.core.network import FROZEN
 from elf_lightning.core.prompts import with_prompts
 from elf_lightning.core.randomness import normal_rows
 from elf_lightning.core.sampling import Extras
@@ -93,6 +94,7 @@ class ELFFamily(Family[Network, FlowSampler]):
 
     def prepare(self, network: Network, rows: Rows | None, tokenizer: Tokenizer) -> None:
         embedder, size = self.embedder, self.architecture.vocabulary_size
+        self.objective = self.objective.for_tokenizer(tokenizer)
         if rows is None:
             require(embedder.statistics, "The weights do not state their embedder's mean and std. Set both.")
             return
@@ -116,6 +118,17 @@ class ELFFamily(Family[Network, FlowSampler]):
         self._stored_width = len(tensors.get("denoise_head.bias", ())) or None
         if measured:
             self.embedder.statistics = tuple(measured)
+        self.build_on({name.removeprefix(FROZEN): y for name, y in tensors.items() if name.startswith(FROZEN)})
+
+    @property
+    def pretraining(self) -> dict[str, Any] | None:
+        return self.embedder.pretraining
+
+    def build_on(self, tensors: dict[str, Tensor]) -> None:
+        self.embedder.load(tensors)
+
+    def frozen_tensors(self) -> dict[str, Tensor]:
+        return {FROZEN + name: tensor for name, tensor in self.embedder.tensors().items()}
 
     def losses(self, network: Network, batch: Batch, seed: int, step: int | None) -> Losses:
         return self.losses_of(self.objective, network, batch, seed, training=step is not None)

@@ -31,6 +31,11 @@ tiny:
         model:
           optimizer: {lr: 0.003}
         trainer: {max_steps: 300, max_epochs: null}
+    CorpusEncoder:
+      model:
+        embedder: {depth: 2, width: 256, heads: 4}
+      first_stage:
+        trainer: {max_steps: 300, max_epochs: null}
 
 quickstart:
   sampler: {time_grid: logit_normal}
@@ -53,5 +58,10 @@ smoke:
       model:
         network:
           decoder: {depth: 1, width: 32, heads: 2}
+      first_stage:
+        trainer: {max_steps: 3, max_epochs: null}
+    CorpusEncoder:
+      model:
+        embedder: {depth: 1, width: 32, heads: 2}
       first_stage:
         trainer: {max_steps: 3, max_epochs: null}

@@ -1,5 +1,8 @@
 """The pretrained encoder as ELF's embedder."""
 
+from dataclasses import asdict
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -43,8 +46,12 @@ class CorpusEncoder(Embedder):
         return True
 
     @property
+    def pretraining(self) -> dict[str, Any]:
+        return {"class_path": "SpanCorruption", "network": asdict(self.shape)}
+
+    @property
     def encoder(self) -> EncoderNetwork:
-        require(self._encoder, "CorpusEncoder has no weights. It needs a first_stage of the class SpanCorruption.")
+        require(self._encoder, "CorpusEncoder has no weights. `elf fit` trains them, as a first stage.")
         assert self._encoder is not None
         return self._encoder
 

@@ -1,6 +1,7 @@
 """Tokens to the embeddings that the flow lives in. An embedder's weights are not trained with the network."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -38,6 +39,11 @@ class Embedder(Configurable):
     def normalises_channels(self) -> bool:
         """Whether `measure` takes each channel's own statistics."""
         return False
+
+    @property
+    def pretraining(self) -> dict[str, Any] | None:
+        """The `model:` settings of the first stage that trains its weights, where it needs one."""
+        return None
 
     def raw(self, network: Network, batch: Batch, drop_source: Tensor) -> Tensor:
         """(B, L, D) on the network's device. The values at a dropped source are never used."""
