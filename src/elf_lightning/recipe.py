@@ -105,7 +105,20 @@ def overlays(family: type[Family]) -> tuple[Path, Settings]:
 
 
 def _stacked(settings: Settings, layer: Settings) -> Settings:
+    settings = _with_related_data(settings, lookup(layer, "data.class_path"))
     return merge(settings, _without_empty_sections(without(layer, "model.class_path"), settings))
+
+
+def _with_related_data(settings: Settings, name: Any) -> Settings:
+    """Between a DataModule and its subclass the settings stay, but for those that the subclass has defaults for."""
+    if name in (None, lookup(settings, "data.class_path")):
+        return settings
+    load_shipped()
+    old, new = shipped_class(str(lookup(settings, "data.class_path"))), shipped_class(str(name))
+    if not (old and new and (issubclass(new, old) or issubclass(old, new))):
+        return settings
+    own = inspect.getfullargspec(new).args if issubclass(new, old) else []
+    return settings | {"data": without(settings["data"], *own) | {"class_path": name}}
 
 
 def _without_empty_sections(layer: Settings, below: Any) -> Settings:

@@ -15,6 +15,7 @@ from pyarrow import parquet
 from elf_lightning import ElfError
 from elf_lightning.data.modules import PairDataModule, TextDataModule
 from elf_lightning.data.paper import WMT14, OpenWebText, XSum
+from elf_lightning.stages.experiment import load_experiment
 from elf_lightning.tokenizer import T5_SMALL, Tokenizer
 from tests.data.stand_in import StandIn
 from tests.running import elf, fit, records
@@ -139,6 +140,13 @@ def test_the_papers_modules_need_no_arguments(hub, t5):
     assert [len(data.rows("train")) for data in modules[1:]] == [60, 59]
     released = TextDataModule(DOCUMENTS, length=12, format=1, tokenizer=t5)
     assert OpenWebText(length=12, tokenizer=t5).rows("train").digest == released.rows("train").digest
+
+
+def test_a_papers_experiment_replaces_only_the_data_settings_that_it_has():
+    Path("mine.yaml").write_text("extends: pairs\ndata: {train: a.csv, length: 20, cache_dir: /scratch}\n")
+    data = load_experiment("mine.yaml", "wmt14/elf_b").data
+    assert isinstance(data, WMT14) and data.names["train"].startswith("wmt/")
+    assert (data.layout.length, data.cache_dir) == (128, "/scratch")
 
 
 @pytest.mark.parametrize("faults", [FOREVER, [503] * 8, ["cut"] * 3], ids=["lasting", "passing", "cut"])
