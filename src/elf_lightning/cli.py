@@ -20,6 +20,7 @@ COMMANDS = {
     "generate": ("generate", "Write text with a trained model."),
     "score": ("score", "Score any system's outputs: Gen. PPL and entropy, or BLEU and ROUGE."),
     "frontier": ("frontier", "Compare runs on one plot and in one table."),
+    "compare": ("compare", "Train a set of experiments over seeds, and compare them."),
     "export": ("export", "Write a model as a folder that can be shared."),
 }
 # These share their help, which is printed without importing them, and so without torch.

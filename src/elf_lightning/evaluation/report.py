@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -18,6 +19,11 @@ from elf_lightning.evaluation.scores import Figures, in_order
 
 REPORT = "frontier.json"
 _FORMAT_VERSION = 2
+# Where and how fast a run trains, and how it is scored. A student's teacher lies elsewhere for each seed.
+_INCIDENTAL = (
+    *("trainer", "checkpoints", "evaluation", "weights", "data.cache_dir", "data.workers"),
+    *("model.micro_batch_size", "model.compile", "model.activation_checkpointing", "model.embedding_cache_gb"),
+)
 
 
 @dataclass(frozen=True)
@@ -73,15 +79,16 @@ def run_settings(settings: dict[str, Any]) -> dict[str, Any]:
     """The settings that decide what a run learns, by dotted key. A report gets shared, so a path becomes its digest."""
 
     def flattened(key: str, value: Any) -> dict[str, Any]:
+        if key in _INCIDENTAL:
+            return {}
         if isinstance(value, dict):
             return {k: v for name, part in value.items() for k, v in flattened(f"{key}.{name}", part).items()}
         text = json.dumps(value, default=str)
-        return {key: hashlib.sha256(text.encode()).hexdigest()[:16] if "/" in text or "\\" in text else value}
+        is_hub_model = key.endswith((".name", ".tokenizer")) and re.fullmatch(r'"\w[\w.-]*/[\w.-]+"', text)
+        is_path = ("/" in text or "\\" in text) and not is_hub_model
+        return {key: hashlib.sha256(text.encode()).hexdigest()[:16] if is_path else value}
 
-    learned_from = {
-        name: part for name, part in settings.items() if name not in ("trainer", "checkpoints", "evaluation")
-    }
-    return {key: value for name, part in learned_from.items() for key, value in flattened(name, part).items()}
+    return {key: value for name, part in settings.items() for key, value in flattened(name, part).items()}
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,109 @@
+"""`elf compare`: a set of experiments over seeds, from training to the comparison."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from elf_lightning.atomic import write_text
+from elf_lightning.commands import Parser
+from elf_lightning.commands.sets import Job, known_sets, read_set
+from elf_lightning.errors import require
+from elf_lightning.evaluation.report import REPORT
+from elf_lightning.evaluation.runs import load_run
+from elf_lightning.locks import exclusive
+
+_PROGRESS = "progress.json"
+_SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGINT", "SIGUSR1")]
+
+
+def main(command: str, arguments: Sequence[str]) -> None:
+    parser = Parser(
+        command,
+        "Train a set of experiments over seeds, and compare them. The same command continues where it stopped. "
+        "Any other flag goes to every command of the set.",
+    )
+    parser.add_argument("set", metavar="SET", help=f"A YAML file, or one of: {', '.join(known_sets())}.")
+    parser.add_argument("--seeds", nargs="+", type=int, help="The training seeds. Default: the set's own.")
+    parser.add_argument("--output", type=Path, help="Default: runs/ and the set's name.")
+    parser.add_argument("--dry_run", action="store_true", help="Print the commands that are left, and run none.")
+    options, flags = parser.parse_known_args(arguments)
+    output = options.output or Path("runs", options.set if options.set in known_sets() else Path(options.set).stem)
+    jobs = list(read_set(options.set, options.seeds).jobs(output, flags))
+    if options.dry_run:
+        print("".join(f"elf {shlex.join(words)}\n" for job in jobs for words in _left(job)), end="")
+        return
+    require(
+        all(os.environ.get(name, "1") == "1" for name in ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS")),
+        "Start `elf compare` once, not once for each device. For several nodes, submit what --dry_run prints.",
+    )
+    with exclusive(output, "comparing", wait=False):
+        failed: dict[Path, str] = {}
+        for number, job in enumerate(jobs, 1):
+            if failed.keys() & job.needs or not _finish(job, f"[{number}/{len(jobs)}]"):
+                failed[job.folder] = job.name
+        if done := [job for job in jobs if job.folder not in failed]:
+            from elf_lightning.evaluation.frontier import compare  # takes a second, which `--help` can do without
+
+            runs = [load_run(job.folder / _progress(job.folder)["report"], job.name) for job in done]
+            print("\n" + compare(runs, output))
+    require(not failed, f"These runs failed, and are not compared: {', '.join(failed.values())}. The causes are above.")
+
+
+def _progress(folder: Path) -> dict[str, Any]:
+    file = folder / _PROGRESS
+    return json.loads(file.read_text(encoding="utf-8")) if file.is_file() else {}
+
+
+def _left(job: Job) -> list[list[str]]:
+    """The commands from the first one on that has not succeeded in these very words, on these very teachers."""
+    progress = _progress(job.folder)
+    if progress.get("needs") != list(map(_progress, job.needs)):
+        return job.commands
+    done = progress["commands"]
+    if done == job.commands and (job.folder / progress["report"]).is_file():
+        return []
+    is_begun = len(done) < len(job.commands) and done == job.commands[: len(done)]
+    return job.commands[len(done) * is_begun :]
+
+
+def _finish(job: Job, place: str) -> bool:
+    left = _left(job)
+    for count, words in enumerate(left, len(job.commands) - len(left) + 1):
+        print(f"\n{place} elf {shlex.join(words)}", flush=True)
+        if not _run(words):
+            return False
+        # The latest evaluation is the one that counts: after `distill`, that is the last student's.
+        latest = max(job.folder.glob(f"**/samples/*/{REPORT}"), key=lambda file: file.stat().st_mtime, default=None)
+        if not latest and count == len(job.commands):
+            print(f"error: {job.folder} holds no evaluation. Is evaluation.num_samples 0?", file=sys.stderr)
+            return False
+        report = latest and latest.relative_to(job.folder).as_posix()
+        progress = {"commands": job.commands[:count], "needs": list(map(_progress, job.needs)), "report": report}
+        write_text(job.folder / _PROGRESS, json.dumps(progress, indent=2) + "\n")
+    return True
+
+
+def _run(words: list[str]) -> bool:
+    """In a process of its own, since Lightning starts the other devices' processes by repeating its command line."""
+    received: list[int] = []
+    with subprocess.Popen([sys.executable, "-P", "-m", "elf_lightning", *words]) as process:
+
+        def pass_on(number: int, _: Any) -> None:
+            received.append(number)
+            process.send_signal(number)
+
+        previous = {number: signal.signal(number, pass_on) for number in _SIGNALS}
+        try:
+            status = process.wait()
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+    if stop := next((number for number in _SIGNALS if number in received or status == 128 + number), None):
+        sys.exit(128 + stop)  # the run has saved, and the rest of the set waits with it
+    return status == 0
