@@ -8,7 +8,7 @@ import pytest
 from elf_lightning.commands import compare
 from elf_lightning.commands.sets import known_sets, read_set
 from elf_lightning.evaluation import plots
-from elf_lightning.experiments import known_experiments
+from elf_lightning.settings.files import known_experiments
 from tests.running import checkpoint, elf, refusal, start
 
 

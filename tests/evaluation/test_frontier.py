@@ -40,7 +40,10 @@ def test_a_collapsed_point_is_marked_and_never_the_best():
     assert {"collapsed", "held-out real text"} <= set(legend(run()))
 
 
-@pytest.mark.parametrize("change", [{"repeated_4grams": 0.4}, {"empty": 0.9}, {"distinct": 0.1}, {"entropy": 6.9}])
+@pytest.mark.parametrize(
+    "change",
+    [{"repeated_4grams": 0.4}, {"empty": 0.9}, {"distinct": 0.1}, {"entropy": 6.9}, {"gen_ppl": 900}, {"copied": 0.5}],
+)
 def test_what_else_counts_as_collapsed(change):
     assert marks(REAL | change, REAL) and not marks(REAL | {"entropy": 5.04}, REAL)
 

@@ -9,12 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sacrebleu import sentence_bleu
 
+from elf_lightning import Pipeline
 from elf_lightning.data.grammar import Stories
 from elf_lightning.evaluation import copying, realism
 from elf_lightning.evaluation.judge import Judge
 from elf_lightning.evaluation.marks import marks
 from elf_lightning.evaluation.report import Point, Protocol, Report
-from tests.running import elf
+from tests.running import elf, fit, records
 
 COUNT = 48
 
@@ -92,3 +93,26 @@ def test_score_holds_any_systems_samples_against_real_text(files, capsys):
         figures = json.loads(capsys.readouterr().out)
         assert (figures["marks"], figures["collapsed"]) == (found, bool(found)) and figures["mauve"] > 0.5
         assert "tokens:512|samples:50|real:50" in figures["mauve_signature"]
+
+
+def test_a_run_is_held_against_its_own_held_out_and_training_text(jobs, monkeypatch):
+    experiment = ["--config", "quickstart", "--config", "smoke", "--data.stories", 1000, "--evaluation.sweep", "{}"]
+    judge = ["--evaluation.judge", jobs["text"][-1], "--evaluation.num_samples", 32]
+    copies, stream = [example.target for example in Stories(32).examples()], Pipeline.stream
+
+    def copying_stream(*arguments, **options):
+        for batch in stream(*arguments, **options):
+            yield [sample._replace(text=copies[sample.index]) for sample in batch]
+
+    monkeypatch.setattr(Pipeline, "stream", copying_stream)
+    found = Report.load(fit("run", *experiment, *judge))
+    (point,) = found.points
+    assert (point.figures["copied"], found.real["copied"], point.marks, found.best()) == (1, 0, ["copied"], None)
+    assert point.figures["mauve"] > 0.5 and point.figures["self_bleu"] == pytest.approx(found.real["self_bleu"], abs=5)
+    assert len(records("run/samples/step-00000004/real.jsonl")) == 32
+
+
+def test_text_without_a_judge_gets_the_figures_that_need_none(jobs):
+    run = fit("run", *jobs["text"], "--evaluation.judge", "null")
+    assert {"self_bleu", "copied", "word_entropy"} <= set(names := Report.load(run).figure_names)
+    assert "gen_ppl" not in names and (run / "frontier.png").exists()

@@ -17,11 +17,11 @@ from elf_lightning.core.ranks import gather_or_raise
 from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.errors import ElfError, require, require_at_least
 from elf_lightning.evaluation import published, sweep
-from elf_lightning.evaluation.evaluator import Evaluator, Record
-from elf_lightning.evaluation.examples import Examples, trained_share
+from elf_lightning.evaluation.evaluator import Evaluator, RealText, Record
+from elf_lightning.evaluation.examples import Examples, copy_finder, trained_share
 from elf_lightning.evaluation.judge import Judge
 from elf_lightning.evaluation.report import Protocol, Report, run_settings
-from elf_lightning.evaluation.scores import GPT2_LARGE, LABELS, Figures
+from elf_lightning.evaluation.scores import GPT2_LARGE, LABELS
 from elf_lightning.evaluation.sweep import Sweep
 from elf_lightning.settings.mappings import without
 from elf_lightning.settings.slots import describe
@@ -29,6 +29,7 @@ from elf_lightning.training.module import LanguageModel, language_model
 from elf_lightning.weights import checkpoints
 
 _FOR_PAIRS = ("bleu", "bleu_cased", "chrf", "rouge1", "rouge2", "rougeL")
+_FOR_TEXT = ("mauve", "self_bleu", "copied")
 
 
 class Generation(Configurable, Callback):
@@ -85,7 +86,7 @@ class Generation(Configurable, Callback):
         self.shown: list[Record] = []
         self.folder: Path | None = None  # of the latest evaluation
         self._tried_step: int | None = None
-        self._real: dict[Protocol, Figures] = {}
+        self._real: dict[Protocol, RealText] = {}
 
     def judge_name(self, has_source: bool) -> str | None:
         return self._judge_name if self._judge_name != "auto" else None if has_source else GPT2_LARGE
@@ -111,6 +112,7 @@ class Generation(Configurable, Callback):
         self.samplers(model, split)
         has_source = model.layout.has_source
         require(has_source or self._quality not in _FOR_PAIRS, f"evaluation.quality {self._quality} needs pairs.")
+        require(not has_source or self._quality not in _FOR_TEXT, f"evaluation.quality {self._quality} needs text.")
         if self.counts[split] != 0:
             self._examples(model, split)
             self.load_judge(has_source, split)
@@ -238,16 +240,16 @@ class Generation(Configurable, Callback):
             check=lambda: require(not signals.received, "The run was asked to stop."),
         )
         if protocol not in self._real:
-            self._real[protocol] = evaluator.real()
+            self._real[protocol] = evaluator.real(copy_finder(data, description.data_digest))
         real = self._real[protocol]
-        yardstick = real or ({"entropy": published.OWT_ENTROPY} if published.paper_task(protocol) else {})
-        result = evaluator.sweep(samplers, self.seeds, yardstick, folder)
+        known = real.figures or ({"entropy": published.OWT_ENTROPY} if published.paper_task(protocol) else {})
+        result = evaluator.sweep(samplers, self.seeds, real._replace(figures=known), folder)
         report = Report(
             Path(trainer.default_root_dir).resolve().name,
             description.step,
             protocol,
             result.points,
-            real,
+            real.figures,
             self.seeds,
             description.cost,
             family=description.family,

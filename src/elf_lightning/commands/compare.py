@@ -78,8 +78,9 @@ def _finish(job: Job, place: str) -> bool:
         print(f"\n{place} elf {shlex.join(words)}", flush=True)
         if not _run(words):
             return False
-        # The latest evaluation is the one that counts: after `distill`, that is the last student's.
-        latest = max(job.folder.glob(f"**/samples/*/{REPORT}"), key=lambda file: file.stat().st_mtime, default=None)
+        # The latest evaluation counts. After `distill`, that is the one in the last round's folder.
+        reports = job.folder.glob(f"{'steps-*/' * (words[0] == 'distill')}samples/*/{REPORT}")
+        latest = max(reports, key=lambda file: file.stat().st_mtime, default=None)
         if not latest and count == len(job.commands):
             print(f"error: {job.folder} holds no evaluation. Is evaluation.num_samples 0?", file=sys.stderr)
             return False

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from elf_lightning.errors import ElfError, require, require_at_least
-from elf_lightning.experiments import PRESETS, read_yaml
+from elf_lightning.settings.files import PRESETS, read_yaml
 
 _SETS = PRESETS / "sets"
 _TRAINING, _SCORING = ("fit", "distill"), ("validate", "test")

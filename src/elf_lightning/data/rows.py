@@ -66,6 +66,11 @@ class Rows:
     def tokens(self) -> int:
         return self._high - self._low + (0 if self.layout.has_source else len(self))
 
+    @property
+    def ids(self) -> np.ndarray:
+        """All rows end to end, as a memory map."""
+        return self._tokens[self._low : self._high]
+
     def batch(self, index: Ids, slot: Ids | None = None) -> Batch:
         return self.layout.batch([self[i] for i in index], index, index if slot is None else slot, self.special)
 

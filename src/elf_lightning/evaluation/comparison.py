@@ -13,7 +13,7 @@ from elf_lightning.evaluation.report import Point, Report
 def require_comparable(reports: Sequence[Report]) -> None:
     first = reports[0]
     # Text is scored without its data. Pairs are scored against theirs.
-    shared = ["task", "judge", "length", "source_length", "quality"]
+    shared = ["task", "judge", "length", "source_length", "quality", "prompt_tokens"]
     shared += ["data", "samples"] if first.protocol.task == "pairs" else []
     for report in reports[1:]:
         for name in shared:

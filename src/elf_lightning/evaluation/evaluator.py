@@ -1,7 +1,7 @@
 """Sampling and scoring a sweep, shared between the ranks."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,8 +18,10 @@ from elf_lightning.evaluation import scores
 from elf_lightning.evaluation.examples import Examples
 from elf_lightning.evaluation.judge import Judge
 from elf_lightning.evaluation.labels import label_among
+from elf_lightning.evaluation.realism import Yardstick
 from elf_lightning.evaluation.references import against_references
 from elf_lightning.evaluation.report import Point
+from elf_lightning.evaluation.runs import REAL
 from elf_lightning.evaluation.scores import Figures, TextScore
 from elf_lightning.pipeline import Pipeline
 from elf_lightning.templates import literal
@@ -33,6 +35,13 @@ class SweepResult(NamedTuple):
     points: list[Point]
     shown: dict[str, list[Record]]
     signatures: Figures
+
+
+class RealText(NamedTuple):
+    """The figures of held-out real text, if there is any, and for a text model what samples are held against."""
+
+    figures: Figures
+    yardstick: Yardstick | None
 
 
 class _Share(NamedTuple):
@@ -61,30 +70,38 @@ class Evaluator:
     def __post_init__(self) -> None:
         self.rank, self.ranks = rank_and_count()
 
-    def real(self) -> Figures:
-        """The figures of the real text, if there is any."""
+    def real(self, copied: Callable[[Sequence[str]], float] | None) -> RealText:
+        """`copied` gives the share of some texts that copy the training data."""
         texts = self.examples.real
         own = [texts[i] for i in rank_slice(len(texts), self.rank, self.ranks)]
         judged = [score for part in gather_or_raise(lambda: self._judge(own)) for score in part]
-        return self._figures(texts, judged) | self._continuations(texts) if texts else {}
+        if self.examples.pairs:
+            return RealText(self._figures(texts, judged, None), None)
+        yardstick = Yardstick(texts, judged, self.examples.count, copied)
+        return RealText(yardstick.figures | self._valid(texts) | self._continuations(texts) if texts else {}, yardstick)
 
-    def sweep(self, samplers: list[BaseSampler], seeds: list[int], real: Figures, folder: Path) -> SweepResult:
+    def sweep(self, samplers: list[BaseSampler], seeds: list[int], real: RealText, folder: Path) -> SweepResult:
         """Score every sampler with every seed, and write each one's samples to a file in `folder`."""
         result = SweepResult([], {}, {})
+        if real.yardstick and self.examples.real:
+            lines = "".join(json_line({"text": text}) for text in self.examples.real)
+            gather_or_raise(lambda: write_text(folder / REAL, lines) if self.rank == 0 else None)
         total = len(rank_slice(self.examples.count, self.rank, self.ranks)) * len(samplers) * len(seeds)
         with tqdm(None, "Sampling", total, False, unit=" samples", delay=2, disable=True if self.rank else None) as bar:
             for sampler in samplers:
                 name, runs = label_among(asdict(sampler), list(map(asdict, samplers))), []
                 for seed in seeds:
                     file = folder / (f"{name},seed={seed}.jsonl" if len(seeds) > 1 else f"{name}.jsonl")
-                    figures, records = self._run(sampler, seed, file, bar)
+                    figures, records = self._run(sampler, seed, real.yardstick, file, bar)
                     runs.append(figures)
                     result.shown.setdefault(name, records[:8])
                     result.signatures.update({key: text for key, text in figures.items() if isinstance(text, str)})
-                result.points.append(Point.over_seeds(asdict(sampler), runs, real))
+                result.points.append(Point.over_seeds(asdict(sampler), runs, real.figures))
         return result
 
-    def _run(self, sampler: BaseSampler, seed: int, file: Path, bar: tqdm) -> tuple[Figures, list[Record]]:
+    def _run(
+        self, sampler: BaseSampler, seed: int, yardstick: Yardstick | None, file: Path, bar: tqdm
+    ) -> tuple[Figures, list[Record]]:
         unfinished = file.with_suffix(f".rank{self.rank}.partial")
         shares: list[_Share] = gather_or_raise(lambda: self._sample(sampler, seed, unfinished, bar))
         records = [record for part in shares for record in part.records]
@@ -92,7 +109,7 @@ class Evaluator:
         def finish() -> Figures:
             write_text(file, "".join(map(json_line, records)))
             texts = [record["generated"] for record in records]
-            figures = self._figures(texts, [score for part in shares for score in part.judged])
+            figures = self._figures(texts, [score for part in shares for score in part.judged], yardstick)
             return (
                 figures
                 | self._own_metrics(texts)
@@ -130,9 +147,12 @@ class Evaluator:
     def _judge(self, texts: list[str]) -> list[TextScore | None]:
         return self.judge.score(texts, self.pipeline.network.device) if self.judge else []
 
-    def _figures(self, texts: list[str], judged: list[TextScore | None]) -> Figures:
-        valid = {"valid": sum(map(grammar.is_valid, texts)) / len(texts)} if self.quality == "valid" else {}
-        return scores.judged(judged) | valid | scores.variety(texts)
+    def _figures(self, texts: list[str], judged: list[TextScore | None], yardstick: Yardstick | None) -> Figures:
+        figures = yardstick.score(texts, judged) if yardstick else scores.judged(judged) | scores.variety(texts)
+        return figures | self._valid(texts)
+
+    def _valid(self, texts: list[str]) -> Figures:
+        return {"valid": sum(map(grammar.is_valid, texts)) / len(texts)} if self.quality == "valid" else {}
 
     def _continuations(self, texts: list[str]) -> Figures:
         """The perplexity of what follows each prompt, after that prompt and after the next one. All ranks call this."""

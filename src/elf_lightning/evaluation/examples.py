@@ -1,10 +1,12 @@
 """What an evaluation samples for, and the real text that it holds the samples against."""
 
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from elf_lightning.data.modules import RowDataModule
 from elf_lightning.errors import ElfError, require
+from elf_lightning.evaluation.copying import copied_share
 
 _TEXT_SAMPLES = 1000
 
@@ -57,6 +59,13 @@ def has_training_rows(data: RowDataModule, digest: str | None) -> bool:
     with suppress(ElfError):
         return digest is not None and data.is_prepared("train") and data.rows("train").digest == digest
     return False
+
+
+def copy_finder(data: RowDataModule, digest: str | None) -> Callable[[Sequence[str]], float] | None:
+    """Gives the share of texts that copy the training rows, where those are at hand."""
+    if not has_training_rows(data, digest):
+        return None
+    return lambda texts: copied_share(data.tokenizer.encode(texts), data.rows("train").ids)
 
 
 def trained_share(data: RowDataModule, split: str, digest: str | None) -> float:

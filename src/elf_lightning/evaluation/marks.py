@@ -14,6 +14,7 @@ def marks(figures: Figures, real: Figures) -> list[str]:
         or figures.get("self_bleu", 0) > usual + max(10, (100 - usual) / 2),
         "low entropy": entropy in real and figures[entropy] < 0.85 * real[entropy],
         "high entropy": entropy in real and figures[entropy] > 1.25 * real[entropy],
+        "garbled": "gen_ppl" in real and figures.get("gen_ppl", 0) > 20 * real["gen_ppl"],
         "copied": figures.get("copied", 0) > real.get("copied", 0) + 0.2,
         # The fewer the texts, the fewer MAUVE's clusters, and the more any two sets share of them.
         "low MAUVE": "mauve" in figures and figures["mauve"] < max(0.02, 8 / real.get("texts", 1000)),

@@ -60,17 +60,20 @@ def save(figures: dict[str, Figure], folder: Path, formats: Sequence[str] = ("pn
 
 
 def thumbnail(report: Report, figure: Figure) -> Figure:
-    """Quality against entropy, with no more than a small figure has room for."""
-    axes, x, y = figure.subplots(), report.entropy, report.quality
+    """Gen. PPL against entropy, or another quality against the swept setting, for a small figure."""
+    axes, y = figure.subplots(), report.quality
+    x = report.along if report.along and y != "gen_ppl" else report.entropy
     labels = _curves(axes, [report], x, y)
     if x in report.real and y in report.real:
         axes.plot(report.real[x], report.real[y], "*", color="black", markersize=12)
-    overlap = f"; {100 * report.trained_share:.3g}% trained on" * bool(report.trained_share)
-    axes.set_xlabel(f"{title(x)} (★ real text, × collapsed{overlap})", size=9)
+    keys = ["★ real text"] * (x in report.real and y in report.real)
+    keys += ["× collapsed"] * any(point.collapsed for point in report.points)
+    keys += [f"{100 * report.trained_share:.3g}% trained on"] * bool(report.trained_share)
+    axes.set_xlabel("    ".join([_AXES.get(x, title(x)), *keys]), size=9, parse_math=False)
     axes.set_ylabel(title(y), size=9, parse_math=False)
     axes.tick_params(labelsize=8)
     _scale(axes, x, y)
-    place_labels(axes, labels)
+    place_labels(axes, labels if x == report.entropy else [])
     return figure
 
 

@@ -19,6 +19,7 @@ from elf_lightning.evaluation.scores import Figures, in_order
 
 REPORT = "frontier.json"
 _FORMAT_VERSION = 2
+_LOWER_IS_BETTER = ("self_bleu", "copied", "repeated_4grams", "empty", "passes", "seconds_per_sample")
 # Where and how fast a run trains, and how it is scored. A student's teacher lies elsewhere for each seed.
 _INCIDENTAL = (
     *("trainer", "checkpoints", "evaluation", "weights", "data.cache_dir", "data.workers"),
@@ -48,7 +49,8 @@ class Protocol:
 
     def loss(self, figures: Figures) -> float:
         """The quality figure, with the sign that makes lower better."""
-        return figures[self.quality] * (1 if self.lower_is_better or self.quality.endswith("_ppl") else -1)
+        is_loss = self.lower_is_better or self.quality.endswith("_ppl") or self.quality in _LOWER_IS_BETTER
+        return figures[self.quality] * (1 if is_loss else -1)
 
 
 @dataclass(frozen=True)

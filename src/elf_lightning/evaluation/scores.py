@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from statistics import fmean
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import regex
 
@@ -12,7 +12,6 @@ GPT2_LARGE = "openai-community/gpt2-large"
 #: MAUVE sees a text up to here. Longer texts are all cut in mid-sentence, so how they end cannot tell them apart.
 FEATURE_TOKENS = 512
 Figures = dict[str, Any]
-Quality = Literal["gen_ppl", "mauve", "bleu", "bleu_cased", "chrf", "rouge1", "rouge2", "rougeL", "valid"]
 LABELS = {
     "gen_ppl": "Gen. PPL",
     "entropy": "Entropy",

@@ -40,7 +40,7 @@ tiny:
 quickstart:
   sampler: {time_grid: logit_normal}
   evaluation:
-    sweep: {guidance: [1.0, 3.0]}
+    sweep: {steps: [1, 2, 4]}
   distill: {gamma: 1.5, guidance: 2.5}
 
 smoke:
