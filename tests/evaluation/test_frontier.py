@@ -6,7 +6,6 @@ import pytest
 from elf_lightning import ElfError, Sampler, load_experiment
 from elf_lightning.evaluation import labels, plots, published, sweep, tables
 from elf_lightning.evaluation.comparison import gen_ppl_at
-from elf_lightning.evaluation.examples import data_name
 from elf_lightning.evaluation.marks import marks
 from elf_lightning.evaluation.markup import Table
 from elf_lightning.evaluation.report import Point, Protocol, Report, run_settings
@@ -98,7 +97,13 @@ def test_each_release_is_tested_by_the_papers_protocol(experiment, samples, figu
     settings, data, sampler = built.settings, built.data, built.model.sampler
     layout, evaluation = data.layout, settings["evaluation"]
     protocol = Protocol(
-        layout.task, layout.length, layout.source_length, evaluation["judge"], "", samples, data_name(data, "test")
+        layout.task,
+        layout.length,
+        layout.source_length,
+        built.evaluation.judge_name(layout.has_source),
+        "",
+        samples,
+        data.name_of("test"),
     )
     assert published.paper_figures(protocol, evaluation["paper_system"], asdict(sampler)) == figures
     assert (

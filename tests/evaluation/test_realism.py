@@ -1,5 +1,6 @@
 import json
 import random
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
@@ -102,7 +103,7 @@ def test_a_run_is_held_against_its_own_held_out_and_training_text(jobs, monkeypa
 
     def copying_stream(*arguments, **options):
         for batch in stream(*arguments, **options):
-            yield [sample._replace(text=copies[sample.index]) for sample in batch]
+            yield [replace(sample, text=copies[sample.index]) for sample in batch]
 
     monkeypatch.setattr(Pipeline, "stream", copying_stream)
     found = Report.load(fit("run", *experiment, *judge))
