@@ -21,3 +21,4 @@ runs:
   prediction_x_large: fit --config ablations/prediction_x_large
   prediction_x_small: fit --config ablations/prediction_x_small
   separate_decoder: fit --config ablations/separate_decoder
+  embedding_corpus_encoder: fit --config ablations/embedding_corpus_encoder

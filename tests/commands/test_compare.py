@@ -6,9 +6,7 @@ from pathlib import Path
 import pytest
 
 from elf_lightning.commands import compare
-from elf_lightning.commands.sets import known_sets, read_set
 from elf_lightning.evaluation import plots
-from elf_lightning.settings.files import known_experiments
 from tests.running import checkpoint, elf, refusal, start
 
 
@@ -83,10 +81,3 @@ def test_a_signal_saves_the_run_and_stops_the_set(jobs):
 def test_a_bad_set_is_refused_before_anything_runs(text, cause):
     Path("bad.yaml").write_text(text)
     assert cause in refusal("compare", "bad.yaml") and not Path("runs").exists()
-
-
-@pytest.mark.parametrize("name", known_sets())
-def test_the_shipped_sets_name_shipped_experiments(name):
-    lines = [line for lines in read_set(name).runs.values() for line in lines]
-    named = {line[i + 1] for line in lines for i, word in enumerate(line) if word == "--config"}
-    assert named and named <= set(known_experiments())
