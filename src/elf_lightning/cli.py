@@ -19,6 +19,7 @@ COMMANDS = {
     "prepare": ("prepare", "Tokenise an experiment's data ahead of a job."),
     "generate": ("generate", "Write text with a trained model."),
     "score": ("score", "Score any system's outputs: Gen. PPL and entropy, or BLEU and ROUGE."),
+    "perplexity": ("perplexity", "Score a file by a model's own likelihood, or by its bound."),
     "frontier": ("frontier", "Compare runs on one plot and in one table."),
     "compare": ("compare", "Train a set of experiments over seeds, and compare them."),
     "export": ("export", "Write a model as a folder that can be shared."),
@@ -28,7 +29,7 @@ _TAKE_EXPERIMENTS = ("fit", "evaluate", "distill", "prepare")
 
 
 def usage() -> str:
-    commands = "\n".join(f"  {name:<10}{summary}" for name, (_, summary) in COMMANDS.items())
+    commands = "\n".join(f"  {name:<12}{summary}" for name, (_, summary) in COMMANDS.items())
     return (
         "usage: elf COMMAND [options]\n\n"
         "Train, distil, evaluate and use ELF (Embedded Language Flows) text diffusion models.\n\n"

@@ -4,7 +4,7 @@
 MOST = {
     **dict.fromkeys(("length", "source_length", "block_size"), 65_536),
     **dict.fromkeys(("width", "embedding_width", "bottleneck"), 32_768),
-    **dict.fromkeys(("depth", "heads", "control_tokens", "workers", "candidates", "beams"), 1_024),
+    **dict.fromkeys(("depth", "heads", "control_tokens", "workers", "candidates", "beams", "draws"), 1_024),
     **dict.fromkeys(("steps", "teacher_steps", "sweep_points"), 100_000),
     **dict.fromkeys(("batch_size", "micro_batch_size", "loss_rows"), 1_000_000),
     **dict.fromkeys(("num_samples", "test_samples", "vocabulary_size"), 10_000_000),

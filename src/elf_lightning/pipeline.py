@@ -145,6 +145,12 @@ class Pipeline:
                 bar.update(len(batch))
         return texts
 
+    @property
+    def rows_at_a_time(self) -> int:
+        """The batch size, unless one is asked for."""
+        positions = _POSITIONS_PER_BATCH.get(self.network.device.type, _POSITIONS_PER_BATCH["cpu"])
+        return max(1, positions // self.layout.length)
+
     def sampler_for(self, asked: BaseSampler | Mapping[str, Any] | None, conditioned: bool) -> BaseSampler:
         """The model's own sampler, with the settings that `asked` states."""
         sampler = self.sampler if conditioned else self.sampler.unconditional()
@@ -177,8 +183,7 @@ class Pipeline:
             require(given is None or len(given) == len(indices), f"{name} must have one row for each sample.")
         require(noise is None or own.candidates == 1, "Candidates would all be the same from given noise.")
         self._compile_for(len(indices), own)
-        positions = _POSITIONS_PER_BATCH.get(self.network.device.type, _POSITIONS_PER_BATCH["cpu"])
-        rows = batch_size or max(1, positions // self.layout.length)
+        rows = batch_size or self.rows_at_a_time
 
         def batches() -> Iterator[list[Sample]]:
             size = max(1, rows // own.candidates)

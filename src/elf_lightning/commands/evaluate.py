@@ -23,4 +23,7 @@ def main(command: str, words: Sequence[str]) -> None:
     stage = Stage(job.experiment(job.model.description.predates), folder / "raw_weights" if job.raw_weights else folder)
     report = stage.evaluate(job.model, split)
     say(summary(report, stage.generation.shown, stage.generation.paper_system))
+    for name, words in ("perplexity", "is"), ("perplexity_bound", "is at most about"):
+        if name in stage.model.held_out_losses:
+            say(f"\nThe held-out perplexity {words} {stage.model.held_out_losses[name]:.4g}, over this model's tokens.")
     say(f"\nThe samples and figures are in {stage.generation.folder}")

@@ -64,6 +64,10 @@ class Rounds(ABC, Generic[FamilyT, NetworkT]):
     def __post_init__(self) -> None:
         require_positive(max_epochs=self.max_epochs, max_steps=self.max_steps, lr=self.lr)
 
+    def paper_name(self, teacher: str) -> str:
+        """What the paper calls the last student of this system."""
+        return teacher.removesuffix(self.paper_suffix) + self.paper_suffix
+
     @abstractmethod
     def plan(self, family: FamilyT) -> list[Round]:
         """The rounds, in the order that they are trained."""

@@ -1,6 +1,7 @@
 """The network that the families over tokens share: ELF's blocks, between a table of tokens and a head."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -53,7 +54,7 @@ class Transformer(TokenNetwork):
     The head's matrix is also the table of input tokens, which keeps the number of weights near ELF's.
     """
 
-    token_tables: tuple[str, ...] = ("unembedding.weight",)  # type: ignore[misc]
+    token_tables: ClassVar[tuple[str, ...]] = ("unembedding.weight",)
 
     def __init__(self, shape: Shape, token_ids: Tensor, special: SpecialIds, block: type[Block] = Block) -> None:
         super().__init__()

@@ -100,7 +100,7 @@ def _settings_of(round: Round, method: Rounds, experiment: Experiment, is_first:
     evaluation: Settings = {"sweep": method.sweep, "every_n_steps": None, "paper_system": None}
     system = experiment.evaluation.paper_system
     if system and round.steps == type(method)().plan(experiment.model.family)[-1].steps:  # the paper's last student
-        evaluation["paper_system"] = system.removesuffix(method.paper_suffix) + method.paper_suffix
+        evaluation["paper_system"] = method.paper_name(system)
     evaluation |= {} if method.num_samples is None else {"num_samples": method.num_samples}
     evaluation |= {} if method.use_judge else {"judge": None}
     changes = {

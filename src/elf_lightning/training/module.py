@@ -29,6 +29,7 @@ from elf_lightning.training.stored import StoredModel
 from elf_lightning.weights.model import empty_network
 
 _POSITIONS_PER_PASS = {"cuda": 32768, "cpu": 2048}
+_LIKELIHOOD = "negative log-likelihood"
 
 
 class LanguageModel(StoredModel):
@@ -237,18 +238,28 @@ class LanguageModel(StoredModel):
         network = self.evaluated_network()
 
         def own_sums() -> list[dict[str, list[float]]]:
-            parts = (self.family.losses(network, part, self.seed, None) for part in self.micro_batches(batch))
+            parts = (self._held_out_losses(network, part) for part in self.micro_batches(batch))
             return [{name: torch.stack(pair).tolist() for name, pair in losses.items()} for losses in parts]
 
         with self._without_autocast():
             parts = [part for rank in gather_or_raise(own_sums) for part in rank]
         sums = {name: torch.tensor([part[name] for part in parts]).sum(0) for name in (parts[0] if parts else ())}
+        likelihood = sums.pop(_LIKELIHOOD, None)
         self.held_out_losses = means({name: (loss, weight) for name, (loss, weight) in sums.items()}) if sums else {}
+        if likelihood is not None and likelihood[1] > 0:
+            name = "perplexity" if self.family.likelihood == "exact" else "perplexity_bound"
+            self.held_out_losses[name] = (likelihood[0].double() / likelihood[1]).exp().item()
         tagged = {f"{split}/{name}": value for name, value in self.held_out_losses.items()}
         for tag, value in tagged.items():
             self.log(tag, value, prog_bar=tag == "validation/loss", batch_size=1, sync_dist=True)
         if self.loggers and (self.trainer.state.fn == "fit" or self.ledger.settings):
             self.log("step", float(self.describe().step), batch_size=1, sync_dist=True)
+
+    def _held_out_losses(self, network: TokenNetwork, batch: Batch) -> Losses:
+        losses = self.family.losses(network, batch, self.seed, None)
+        if self.family.likelihood:
+            losses |= {_LIKELIHOOD: self.family.negative_log_likelihood(network, batch, self.seed)}
+        return losses
 
     def on_predict_start(self) -> None:
         self._predicted = 0

@@ -1,5 +1,6 @@
 """Duo: uniform-state diffusion with a Gaussian curriculum (Sahoo et al., arXiv:2506.10892)."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,8 +10,9 @@ from torch import Tensor
 from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.core.family import Family
 from elf_lightning.core.losses import Losses
+from elf_lightning.core.prompts import with_prompts
 from elf_lightning.data.rows import Rows
-from elf_lightning.errors import require_within
+from elf_lightning.errors import require, require_within
 from elf_lightning.families.cost import WITH_BACKWARD, free_positions, head_flops, timed_flops
 from elf_lightning.families.drawing import finished_rows, given_classes, uniform_rows
 from elf_lightning.families.duo.dcd import DCD
@@ -29,24 +31,36 @@ class DuoFamily(Family[DuoNetwork, DuoSampler]):
     Args:
         network: The network's shape.
         curriculum_share: The first share of the run, which trains on blends of tokens at middling noise.
+        prompt_share: Share of the text rows in which a random prefix or random spans are given, as a prompt is.
     """
 
     Sampler = DuoSampler
     Rounds = DCD
     likelihood = "bound"
 
-    def __init__(self, network: TimedShape = TimedShape(), curriculum_share: float = 0.5) -> None:  # noqa: B008 (frozen)
-        require_within(0, 1, curriculum_share=curriculum_share)
-        self.shape, self.curriculum_share = network, curriculum_share
+    def __init__(
+        self,
+        network: TimedShape = TimedShape(),  # noqa: B008 (frozen)
+        curriculum_share: float = 0.5,
+        prompt_share: float = 0.0,
+    ) -> None:
+        require_within(0, 1, curriculum_share=curriculum_share, prompt_share=prompt_share)
+        self.shape, self.curriculum_share, self.prompt_share = network, curriculum_share, prompt_share
         self._curriculum_steps = 0
 
     def new_network(self, token_ids: Tensor, special: SpecialIds) -> DuoNetwork:
         return DuoNetwork(self.shape, token_ids, special)
 
     def start_training(self, total_steps: float) -> None:
-        self._curriculum_steps = int(self.curriculum_share * total_steps)
+        if self.curriculum_share:
+            require(total_steps < math.inf, "The curriculum needs max_steps or max_epochs. Or set its share to 0.")
+            self._curriculum_steps = int(self.curriculum_share * total_steps)
+
+    def prompted(self, batch: Batch, seed: int) -> Batch:
+        return with_prompts(batch, self.prompt_share, seed)
 
     def losses(self, network: DuoNetwork, batch: Batch, seed: int, step: int | None) -> Losses:
+        batch = batch if step is None else self.prompted(batch, seed)
         batch, rngs, classes = filled(batch, network.special.eos), training_rngs(batch, seed), network.classes
         x, t = given_classes(network, batch), training_time(even_uniforms(batch.slot, seed)[0])
         if step is not None and step < self._curriculum_steps:

@@ -41,7 +41,7 @@ class DCD(HalvingRounds[Any, DuoNetwork]):
     def losses(
         self, family: Any, student: DuoNetwork, teacher: DuoNetwork, round: Round, batch: Batch, seed: int, step: int
     ) -> Losses:
-        batch, classes = filled(batch, student.special.eos), student.classes
+        batch, classes = filled(family.prompted(batch, seed), student.special.eos), student.classes
         staying, naming = uniform_rows(training_rngs(batch, seed), 2, batch.tokens.shape[1]).unbind(1)
         x = given_classes(student, batch)
         wrong = wrong_classes(x, to_device(naming.float(), x.device), classes)

@@ -9,8 +9,9 @@ from torch import Tensor
 from elf_lightning.core.batch import Batch, rows_where, to_device
 from elf_lightning.core.family import Family
 from elf_lightning.core.losses import Losses
+from elf_lightning.core.prompts import with_prompts
 from elf_lightning.data.rows import Rows
-from elf_lightning.errors import require_at_least
+from elf_lightning.errors import require_at_least, require_within
 from elf_lightning.families.cost import WITH_BACKWARD, free_positions, head_flops, stack_flops
 from elf_lightning.families.drawing import finished_rows, given_classes, uniform_rows
 from elf_lightning.families.e2d2.network import E2D2Shape, EncoderDecoder, attention_masks
@@ -28,6 +29,7 @@ class E2D2Family(Family[EncoderDecoder, E2D2Sampler]):
         block_size: Tokens in a block.
         released_masks: Train with blocks that count from the row's start, as the authors' code does. The target's first
             tokens then leak through the source. Held-out rows and sampling never use those masks.
+        prompt_share: Share of the text rows in which a random prefix is given, as a prompt is.
     """
 
     Sampler = E2D2Sampler
@@ -40,16 +42,20 @@ class E2D2Family(Family[EncoderDecoder, E2D2Sampler]):
         network: E2D2Shape = E2D2Shape(),  # noqa: B008 (frozen)
         block_size: int = 4,
         released_masks: bool = False,
+        prompt_share: float = 0.0,
     ) -> None:
+        require_within(0, 1, prompt_share=prompt_share)
         require_at_least(1, block_size=block_size)
         self.shape, self.block_size, self.released_masks = network, block_size, released_masks
+        self.prompt_share = prompt_share
 
     def new_network(self, token_ids: Tensor, special: SpecialIds) -> EncoderDecoder:
         return EncoderDecoder(self.shape, token_ids, special)
 
     def losses(self, network: EncoderDecoder, batch: Batch, seed: int, step: int | None) -> Losses:
         """Training takes each row's mean, with no weight for the time. Held-out rows are scored by the bound."""
-        batch, trains = filled(batch, network.special.eos), step is not None
+        trains = step is not None
+        batch = filled(with_prompts(batch, self.prompt_share * trains, seed, prefix_only=True), network.special.eos)
         block = block_numbers(batch.is_source, self.block_size, from_target=not (trains and self.released_masks))
         draws = BlockDraws.draw(block, self.block_size, training_rngs(batch, seed))
         masks = attention_masks(to_device(block, network.device), to_device(batch.is_source, network.device))

@@ -8,7 +8,9 @@ from torch import Tensor
 from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.core.family import Family
 from elf_lightning.core.losses import Losses
+from elf_lightning.core.prompts import with_prompts
 from elf_lightning.data.rows import Rows
+from elf_lightning.errors import require_within
 from elf_lightning.families.cost import WITH_BACKWARD, free_positions, head_flops, timed_flops
 from elf_lightning.families.drawing import finished_rows
 from elf_lightning.families.flm.fmlm import FMLM
@@ -25,19 +27,24 @@ class FLMFamily(Family[FLMNetwork, FLMSampler]):
 
     Args:
         network: The network's shape.
+        prompt_share: Share of the text rows in which a random prefix or random spans are given, as a prompt is.
     """
 
     Sampler = FLMSampler
     Rounds = FMLM
 
-    def __init__(self, network: TimedShape = TimedShape()) -> None:  # noqa: B008 (frozen)
-        self.shape = network
+    def __init__(self, network: TimedShape = TimedShape(), prompt_share: float = 0.0) -> None:  # noqa: B008 (frozen)
+        require_within(0, 1, prompt_share=prompt_share)
+        self.shape, self.prompt_share = network, prompt_share
 
     def new_network(self, token_ids: Tensor, special: SpecialIds) -> FLMNetwork:
         return FLMNetwork(self.shape, token_ids, special)
 
+    def prompted(self, batch: Batch, seed: int) -> Batch:
+        return with_prompts(batch, self.prompt_share, seed)
+
     def losses(self, network: FLMNetwork, batch: Batch, seed: int, step: int | None) -> Losses:
-        batch = filled(batch, network.special.eos)
+        batch = filled(batch if step is None else self.prompted(batch, seed), network.special.eos)
         noise = draw_noise(training_rngs(batch, seed), batch.tokens.shape[1], network)
         loss = flm_loss(network, batch, even_uniforms(batch.slot, seed)[0], noise)
         return {"token_loss": (loss, to_device(batch.in_loss.sum().float(), network.device))}

@@ -40,8 +40,6 @@ class FMLM(Rounds[Any, FLMNetwork]):
         gamma: That sampler's share of renewed noise.
     """
 
-    paper_suffix = "+FMLM"
-
     steps: int = 32
     gamma: float = 1.0
 
@@ -50,13 +48,16 @@ class FMLM(Rounds[Any, FLMNetwork]):
         require_at_least(1, steps=self.steps)
         require_within(0, 1, gamma=self.gamma)
 
+    def paper_name(self, teacher: str) -> str:
+        return "FMLM"
+
     def plan(self, family: Any) -> list[Round]:
         return [Round(self.steps, {}, {"sampler": {"steps": self.steps, "rule": "jump", "gamma": self.gamma}})]
 
     def losses(
         self, family: Any, student: FLMNetwork, teacher: FLMNetwork, round: Round, batch: Batch, seed: int, step: int
     ) -> Losses:
-        batch, kind = filled(batch, student.special.eos), kinds(batch.slot)
+        batch, kind = filled(family.prompted(batch, seed), student.special.eos), kinds(batch.slot)
         noise = draw_noise(training_rngs(batch, seed), batch.tokens.shape[1], student)
         return fmlm_losses(student, teacher, batch, kind, *spans(kind, even_uniforms(batch.slot, seed, 3)), noise)
 

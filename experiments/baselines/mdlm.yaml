@@ -1,0 +1,2 @@
+# An overlay: masked diffusion in ELF's place.
+model: {class_path: MDLM}

@@ -1,0 +1,33 @@
+# Duo's own part of each shared experiment. It applies right after that experiment's file.
+text:
+  model: {prompt_share: 0.3}
+  evaluation:
+    sweep: {steps: [8, 32, 128]}
+
+pairs:
+  sampler: {steps: 64, temperature: 0.0}
+
+tiny:
+  model:
+    network: {depth: 3, width: 192, heads: 4, control_tokens: 1}
+  sampler: {steps: 64}
+  distill: {rounds: [8, 4, 2]}
+  when:
+    TextDataModule:
+      evaluation:
+        sweep: {steps: [8, 32]}
+
+quickstart:
+  model: {prompt_share: 0.3}
+  evaluation:
+    sweep: {steps: [8, 32]}
+
+smoke:
+  model:
+    network: {depth: 1, width: 32, heads: 2, control_tokens: 1}
+  sampler: {steps: 2, temperature: 1.0}
+  evaluation:
+    sweep: {steps: [2, 3]}
+  distill:
+    rounds: [2, 1]
+    sweep: {steps: [1, 2]}

@@ -1,0 +1,29 @@
+# MDLM's own part of each shared experiment. It applies right after that experiment's file.
+text:
+  evaluation:
+    sweep: {steps: [8, 32, 128]}
+
+pairs:
+  model: {weighting: even}
+  sampler: {rule: confidence, block_size: 4}
+  distill:
+    sweep: {steps: [1, 2, 4, 8, 16, 32], rule: [ancestral], block_size: [0]}
+
+tiny:
+  model:
+    network: {depth: 3, width: 192, heads: 4}
+  distill: {rounds: [8, 4, 2]}
+
+quickstart:
+  evaluation:
+    sweep: {steps: [8, 32]}
+
+smoke:
+  model:
+    network: {depth: 1, width: 32, heads: 2}
+  sampler: {rule: ancestral, block_size: 0, steps: 2}
+  evaluation:
+    sweep: {steps: [2, 3]}
+  distill:
+    rounds: [2, 1]
+    sweep: {steps: [1, 2]}
