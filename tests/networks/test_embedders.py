@@ -99,6 +99,12 @@ def test_with_any_encoder_only_a_kept_source_reaches_the_target(small, network, 
     assert torch.equal(x, y) == dropped
 
 
+def test_a_row_embeds_the_same_whichever_rows_are_dropped_beside_it(small, network):
+    rows, drop = random_rows(0), torch.tensor([True, False, True, False])
+    alone, target = small(network, rows[drop.nonzero()[:, 0]], drop[drop]), ~rows.is_source[drop]
+    assert error(alone[target], small(network, rows, drop)[drop][target]) < 1e-4
+
+
 def test_any_encoder_is_normalised_and_reads_its_lossless_tokenizer(small, network):
     x = small(network, random_rows(0))
     assert abs(x.mean()) < 0.02 and abs(x.std() - 1) < 0.03

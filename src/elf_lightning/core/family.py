@@ -63,8 +63,11 @@ class Family(Configurable, ABC, Generic[NetworkT, SamplerT]):
         It must also work on the meta device, where `token_ids` has a length and no values.
         """
 
+    def check(self, tokenizer: Tokenizer, length: int) -> None:
+        """Refuse a tokenizer or a length of rows that cannot work, before any data is read."""
+
     def prepare(self, network: NetworkT, rows: "Rows | None", tokenizer: Tokenizer) -> None:
-        """Check the tokenizer, and measure or cache what training needs. `rows` is None where nothing is trained."""
+        """Measure or cache what training needs. `rows` is None where nothing is trained."""
 
     def start_training(self, total_steps: float) -> None:
         """Learn the length of the run, for a loss that changes in its course."""

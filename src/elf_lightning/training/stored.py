@@ -127,6 +127,7 @@ class StoredModel(Configurable, LightningModule):
         is_built = TOKEN_IDS in dict(self.network.named_buffers())
         start = self._as_weights() if is_built and self._flops_per_row is not None else self._weights
         settle_tokenizer(self.family, data, start, may_add_bytes=training and self.teaching is None)
+        self.family.check(data.tokenizer, data.layout.length)
         before_tokenising()
         if training or not is_built:
             _ = data.steps_per_epoch, data.rows("validation")

@@ -92,13 +92,15 @@ class ELFFamily(Family[Network, FlowSampler]):
     def token_ids(self, rows: Rows) -> Tensor:
         return torch.from_numpy(rows.token_ids(with_sources=self.embedder.tied))
 
+    def check(self, tokenizer: Tokenizer, length: int) -> None:
+        self.embedder.check(tokenizer, length)
+
     def prepare(self, network: Network, rows: Rows | None, tokenizer: Tokenizer) -> None:
         embedder, size = self.embedder, self.architecture.vocabulary_size
         self.objective = self.objective.for_tokenizer(tokenizer)
         if rows is None:
             require(embedder.statistics, "The weights do not state their embedder's mean and std. Set both.")
             return
-        embedder.check(tokenizer, rows.layout.length)
         require(
             network.embedding_width == embedder.width,
             f"model.network.embedding_width is {network.embedding_width}, but the embedder's is {embedder.width}.",

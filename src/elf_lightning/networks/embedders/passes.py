@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from elf_lightning.core.batch import Batch, rows_where, to_device
+from elf_lightning.errors import require
 from elf_lightning.layers.blocks import Stack
 from elf_lightning.networks.embedders.loading import Pretrained
 
@@ -34,13 +35,19 @@ def encode_with_t5(model: Any, batch: Batch, is_dropped: Tensor, blocks: Stack) 
     if model.config.model_type == "umt5":  # each of its blocks has a bias of its own
         return model(input_ids=tokens, attention_mask=torch.where(visible, 0.0, _HIDDEN)).last_hidden_state
     bias = _position_bias(model.block[0].layer[0].SelfAttention, length, device, blocks.bf16)
+    # Only distances matter to T5, so the first columns are left out where every row has dropped them.
+    start = min(int(is_dropped.all(0).cumprod(0).sum()), length - 1)
+    if start:
+        tokens, visible, bias = tokens[:, start:], visible[..., start:, start:], bias[..., start:, start:]
     h, bias = model.embed_tokens(tokens), torch.where(visible, bias, _HIDDEN)
-    run = _compiled_block() if blocks.compiled and len(h) > 1 else _block  # one row would get a graph of its own
+    # One row, or another length, would get a graph of its own.
+    run = _compiled_block() if blocks.compiled and len(h) > 1 and not start else _block
     for block in model.block:
         for rows in h, bias:
             torch._dynamo.maybe_mark_dynamic(rows, 0)
         h = run(block, h, bias)
-    return model.final_layer_norm(h)
+    h = model.final_layer_norm(h)
+    return F.pad(h, (0, 0, start, 0)) if start else h
 
 
 @lru_cache(maxsize=2)
@@ -80,6 +87,8 @@ def encode_in_two_passes(pretrained: Pretrained, batch: Batch, is_dropped: Tenso
 def _encode(pretrained: Pretrained, tokens: Tensor, is_seen: Tensor, is_secret: Tensor) -> Tensor:
     """The row follows a start token, as in the model's own training: attention parks on the first position."""
     model, tokenizer, known = pretrained.model, pretrained.tokenizer, pretrained.positions
+    if known is not None:
+        require(tokens.shape[1] <= len(known), f"The encoder '{pretrained.name}' takes at most {len(known)} positions.")
     start = tokenizer.special.eos if tokenizer.start_id is None else tokenizer.start_id
     # Secret tokens are erased as well as masked, since a convolution or a recurrence knows no mask.
     tokens = F.pad(tokens.masked_fill(is_secret, tokenizer.special.pad), (1, 0), value=start)
