@@ -33,6 +33,7 @@ kill-test: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/flops.py
 	$(BIN)/python benchmarks/speed.py $(if $(PEER),--peer '$(PEER)')
+	$(BIN)/python benchmarks/baselines.py
 
 gpu: $(INSTALLED)
 	$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("There is no GPU here.")'

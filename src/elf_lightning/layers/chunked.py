@@ -8,13 +8,14 @@ from torch import Tensor, nn
 
 from elf_lightning.layers.linear import linear
 
+#: In float32, 128 MB on a GPU and 16 MB on a CPU. A loss holds several tensors of this size.
+NUMBERS_AT_A_TIME = {"cuda": 2**25, "cpu": 2**22}
 #: From the logits of some positions, and which positions they are, to their summed loss.
 ChunkLoss = Callable[[Tensor, slice], Tensor]
 
 
 def chunks(count: int, numbers_each: int, device: torch.device) -> Iterator[slice]:
-    """Slices of `count` items that hold 128 MB of float32 on a GPU and 16 MB on a CPU. A loss needs several such."""
-    size = max(1, 2 ** (25 if device.type == "cuda" else 22) // numbers_each)
+    size = max(1, NUMBERS_AT_A_TIME.get(device.type, NUMBERS_AT_A_TIME["cpu"]) // numbers_each)
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
