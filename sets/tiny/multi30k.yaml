@@ -7,7 +7,9 @@ runs:
     - fit --config pairs --config tiny
     - &few_steps "validate --evaluation.sweep '{steps: [1, 2, 4, 8, 16]}'"
   ar: fit --config pairs --config baselines/ar --config tiny
-  mdlm: [fit --config pairs --config baselines/mdlm --config tiny, *few_steps]
+  mdlm:
+    - fit --config pairs --config baselines/mdlm --config tiny
+    - "validate --evaluation.sweep '{steps: [1, 2, 4, 8, 16], rule: [ancestral], block_size: [0]}'"
   duo: [fit --config pairs --config baselines/duo --config tiny, *few_steps]
   e2d2: fit --config pairs --config baselines/e2d2 --config tiny
   flm: [fit --config pairs --config baselines/flm --config tiny, *few_steps]

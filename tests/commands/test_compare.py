@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from elf_lightning.commands import compare
+from elf_lightning.commands import arguments, compare
+from elf_lightning.commands.sets import known_sets, read_set
 from elf_lightning.evaluation import plots
+from elf_lightning.stages.job import Job
 from tests.running import checkpoint, elf, refusal, start
 
 
@@ -46,9 +48,9 @@ def test_a_set_trains_over_seeds_compares_and_repeats_nothing(jobs, commands, ca
 
 def test_a_failed_run_costs_only_itself_and_its_students(jobs, commands):
     write_set(jobs, {"bad": "fit --fails", "student": "distill --weights @bad", "good": "fit JOB"})
-    assert "not compared: bad/seed-0, student/seed-0." in refusal("compare", "mine.yaml", "--trainer.max_steps", 2)
+    assert "not compared: bad, student." in refusal("compare", "mine.yaml", "--trainer.max_steps", 2)
     assert commands == ["fit", "fit"] and checkpoint("runs/mine/good/seed-0")["global_step"] == 2
-    assert "good/seed-0" in Path("runs/mine/comparison.md").read_text()
+    assert "| good " in Path("runs/mine/comparison.md").read_text()
 
 
 def test_a_signal_saves_the_run_and_stops_the_set(jobs):
@@ -81,3 +83,10 @@ def test_a_signal_saves_the_run_and_stops_the_set(jobs):
 def test_a_bad_set_is_refused_before_anything_runs(text, cause):
     Path("bad.yaml").write_text(text)
     assert cause in refusal("compare", "bad.yaml") and not Path("runs").exists()
+
+
+@pytest.mark.parametrize("name", known_sets())
+def test_the_shipped_sets_hold_valid_experiments(name):
+    for command, *words in (lines[0] for lines in read_set(name).runs.values()):
+        if command == "fit":
+            assert Job(**arguments.read(command, words)).experiment().evaluation.counts["validation"]

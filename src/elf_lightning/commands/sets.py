@@ -47,7 +47,7 @@ class ExperimentSet:
                         words += ["--weights", str(folder)]
                     commands.append([*words, *flags, _FOLDER, str(folder)])
                 needs = [folders[word] for line in lines for word in line if word in folders]
-                yield Job(f"{name}/seed-{seed}", folder, commands, needs)
+                yield Job(f"{name}/seed-{seed}" if len(self.seeds) > 1 else name, folder, commands, needs)
 
 
 def known_sets() -> list[str]:

@@ -35,12 +35,13 @@ def draw(reports: Sequence[Report]) -> dict[str, Figure]:
     if protocol.judge:
         figures["frontier"] = _frontier(reports)
     if reports[0].quality != "gen_ppl":
-        swept = {report.along for report in reports if report.points[0].sampler}
+        swept = {(report.family, report.along) for report in reports if report.points[0].sampler}
         figures["quality" if protocol.judge else "frontier"] = _against(
-            reports, (len(swept) == 1 and swept.pop()) or "passes"
+            reports, (len(swept) == 1 and swept.pop()[1]) or "passes"
         )
     if len(reports) > 1 or "steps" in reports[0].varied:
-        if all("steps" in report.points[0].sampler for report in reports if report.points[0].sampler):
+        sampled = [report for report in reports if report.points[0].sampler]
+        if len({report.family for report in sampled}) == 1 and "steps" in sampled[0].points[0].sampler:
             figures["steps"] = _against(reports, "steps")
         if len(reports) > 1:
             figures["passes"] = _against(reports, "passes")

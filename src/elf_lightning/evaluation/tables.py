@@ -12,6 +12,10 @@ _SHARES = ("valid", "copied", "repeated_4grams", "distinct", "empty")
 _DIGITS = {"passes": ".0f", "seconds_per_sample": ".3g", "entropy": ".3f", "mauve": ".3f", "self_bleu": ".1f"}
 # These take room in a table only where a point has collapsed.
 _SYMPTOMS = ("repeated_4grams", "distinct", "empty")
+_STEPS_DIFFER = (
+    "A step costs more in some families than in others, so compare families by passes or seconds. "
+    "A sampler that has no steps stands under its passes."
+)
 
 
 def cell(name: str, figures: Figures, errors: Figures | None = None) -> str:
@@ -96,7 +100,7 @@ def matched_table(reports: Sequence[Report], entropies: Sequence[float] = ()) ->
 
 
 def steps_table(reports: Sequence[Report]) -> Table:
-    """Quality against steps, each with its entropy. A sampler that has no steps stands under its network passes."""
+    """Quality against steps, each with its entropy."""
     quality, entropy = reports[0].quality, reports[0].entropy
     curves = {
         f"{report.title} {label}".strip(): {
@@ -112,7 +116,8 @@ def steps_table(reports: Sequence[Report]) -> Table:
     steps = sorted({count for cells in curves.values() for count in cells})
     rows = [[name, *(cells.get(count, "") for count in steps)] for name, cells in curves.items()]
     header = [f"{title(quality)} ({title(entropy).lower()}) at steps", *map(str, steps)]
-    return Table(header, rows, spread_notes(reports) + overlap_notes(reports))
+    notes = [_STEPS_DIFFER] * (len({report.family for report in reports}) > 1)
+    return Table(header, rows, notes + spread_notes(reports) + overlap_notes(reports))
 
 
 def bootstrap_table(reports: Sequence[Report], intervals: Sequence[dict[str, Interval]]) -> Table:
