@@ -2,6 +2,7 @@
 
 import textwrap
 import warnings
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -36,9 +37,13 @@ def show_overview(logger: TensorBoardLogger, report: Report, samples: Sequence[s
         if name in own.figures:
             writer.add_scalar(f"Overview/{number} {name}", own.figures[name], report.step)
     # Given no list of columns, the HParams tab takes those of all runs, whatever their families.
-    settings = {"family": report.family} | report.settings
+    settings = {"family": report.family} | {
+        key: value for key, value in report.settings.items() if not key.startswith(("distill.", "model.class_path"))
+    }
     plain = {key: value if isinstance(value, int | float | str) else str(value) for key, value in settings.items()}
-    writer.file_writer.add_summary(hparams_pb(plain, trial_id="/".join(Path(logger.save_dir).parts[-2:])))
+    folder = Path(logger.log_dir).resolve()
+    trial = f"{'/'.join(folder.parts[-3:])} {zlib.crc32(bytes(folder)):08x}"  # the tab averages runs of one name
+    writer.file_writer.add_summary(hparams_pb(plain, trial))
 
 
 def _card() -> Figure:

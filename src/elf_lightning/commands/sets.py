@@ -89,6 +89,6 @@ def read_set(name: str, seeds: list[int] | None = None) -> ExperimentSet:
 def _words(line: Any, where: str) -> list[str]:
     require(isinstance(line, str), f"{where}: a command is one text. If it holds a colon, put it in quotes.")
     try:
-        return shlex.split(line)
+        return shlex.split(" ".join(line.split()))  # also at the no-break spaces of a pasted command
     except ValueError as error:
         raise ElfError(f"{where}: {error}.") from error

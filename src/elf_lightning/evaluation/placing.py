@@ -17,7 +17,9 @@ def place_labels(axes: Axes, labels: Sequence[Label]) -> None:
     axes.get_figure(root=True).draw_without_rendering()  # type: ignore[union-attr]
     spots = [spot for line in axes.lines for spot in line.get_transform().transform(line.get_xydata())]
     taken = [Bbox.from_bounds(x, y, 0, 0).padded(_MARKER_PIXELS / 2) for x, y in spots]
-    curves = [line.get_transform().transform_path(line.get_path()) for line in axes.lines if line.get_ls() != "None"]
+    curves = [
+        line.get_transform().transform_path(line.get_path()) for line in axes.lines if line.get_linestyle() != "None"
+    ]
     for text, spot, colour in labels:
         label = axes.annotate(text, spot, (0, 0), textcoords="offset points", size=8, color=colour, parse_math=False)
         label.set_in_layout(False)

@@ -25,7 +25,8 @@ _NAMES = ("frontier", "quality", "steps", "passes", "seconds")
 _COSTS = ("steps", "passes", "seconds_per_sample")
 _AXES = {"steps": "Sampling steps", "passes": "Network passes"}
 # Okabe and Ito's colours, which people with any colour blindness tell apart. With 7 markers, 42 runs look different.
-_COLOURS, _MARKERS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"), "osD^vPp"
+_COLOURS, _MARKERS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"), "osD^vP<"
+_DASHES = ("-", "--", "-.", ":")
 _PLAIN = FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 1000 else f"{value:g}")
 
 
@@ -120,9 +121,10 @@ def _curves(axes: Axes, reports: Sequence[Report], x: str, y: str) -> list[Label
     for number, report in enumerate(reports):
         curves = cost_curves(report) if x in _COSTS else report.curves(report.along)
         curves = swept_curves(report) if x == report.entropy else curves
-        for (index, (settings, curve)), dashes in zip(enumerate(curves.items()), cycle(["-", "--", "-.", ":"])):
+        for index, (settings, curve) in enumerate(curves.items()):
             look = number if len(reports) > 1 else index
             colour, marker = _COLOURS[look % len(_COLOURS)], _MARKERS[look % len(_MARKERS)]
+            dashes = _DASHES[(index + number // len(_COLOURS)) % len(_DASHES)]
             points = [point for point in curve if y in point.figures]
             name = f"{report.title if len(reports) > 1 or not settings else ''} {settings}".strip()
             name = " " + "\n ".join(textwrap.wrap(name, 36))  # the space keeps a name that starts with "_" listed
@@ -170,7 +172,7 @@ def _scale(axes: Axes, x: str, y: str) -> None:
             (axes.set_xlim if axis is axes.xaxis else axes.set_ylim)(0.98 * low, 1.02 * high)
         if name in ("gen_ppl", *_COSTS) and 0 < 4 * low <= high:
             (axes.set_xscale if axis is axes.xaxis else axes.set_yscale)("log")
-            few_decades = high < 1000 * low
+            few_decades = high < (50 if axis is axes.xaxis else 1000) * low
             axis.set_major_locator(
                 LogLocator(2) if name == "steps" else LogLocator(subs=(1, 2, 5) if few_decades else (1,))
             )

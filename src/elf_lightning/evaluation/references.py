@@ -33,7 +33,7 @@ def against_references(texts: Sequence[str], *references: Sequence[str]) -> Figu
 def paired_bootstrap(systems: Sequence[Sequence[str]], references: Sequence[str]) -> list[dict[str, Interval]]:
     """BLEU and chrF of each system, over the same 1,000 resamples of the rows."""
     found: list[dict[str, Interval]] = [{} for _ in systems]
-    named = [(str(number), list(texts)) for number, texts in enumerate(systems)]
+    named: list[tuple[str, Sequence[str]]] = [(str(number), list(texts)) for number, texts in enumerate(systems)]
     for name, metric in _metrics([references]).items():
         if name != "bleu_cased":
             _, results = PairedTest(named, {name: metric}, [list(references)], test_type="bs")()

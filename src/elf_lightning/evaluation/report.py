@@ -180,7 +180,10 @@ class Report:
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise ElfError(f"{file} is damaged, or from a newer release: {first_line(error)}") from error
         require(version <= _FORMAT_VERSION, f"{file} has format version {version}. Upgrade elf-lightning.")
-        require(report.points, f"{file} is damaged: it has no points.")
+        values = [value for point in report.points for value in point.figures.values()]
+        require(
+            values and all(type(value) in (int, float) for value in values), f"{file} is damaged: it lacks figures."
+        )
         return report
 
 
