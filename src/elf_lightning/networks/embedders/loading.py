@@ -85,6 +85,8 @@ class Pretrained:
         """The position ids that it knows, or None where it has no limit. A RoBERTa counts from its pad token's id."""
         if self.is_t5 or not (end := getattr(self.config, "max_position_embeddings", None)) or end < 0:
             return None
+        if self.config.is_encoder_decoder:  # a BART takes no position ids, so the start token needs one of its own
+            return range(end - 1)
         tables = [layer for name, layer in self.skeleton.named_modules() if name.endswith(".position_embeddings")]
         return range(next((table.padding_idx + 1 for table in tables if table.padding_idx is not None), 0), end)
 
