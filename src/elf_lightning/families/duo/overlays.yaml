@@ -19,8 +19,9 @@ tiny:
 
 quickstart:
   model: {prompt_share: 0.3}
+  sampler: {steps: 32, nucleus: 0.9}  # so short a run leaves some weight on wrong tokens
   evaluation:
-    sweep: {steps: [8, 32]}
+    sweep: {steps: [8, 32], nucleus: [0.9, 1.0]}
 
 smoke:
   model:
