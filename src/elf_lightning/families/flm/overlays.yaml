@@ -19,8 +19,11 @@ tiny:
 
 quickstart:
   model: {prompt_share: 0.3}
+  sampler: {steps: 16, rule: jump, gamma: 1.0}  # renewing the noise mends more errors than Euler steps do
   evaluation:
-    sweep: {steps: [8, 32]}
+    sweep:
+      - {steps: [8]}
+      - {steps: [32], rule: [euler], gamma: [0.0]}
 
 smoke:
   model:

@@ -21,7 +21,7 @@ class FLMSampler(BaseSampler):
 
     Args:
         steps: Sampling steps, each one pass.
-        rule: `euler` follows FLM's flow. `jump` takes the jumps of FMLM, its distilled form.
+        rule: `euler` follows FLM's flow. `jump` takes the jumps of FMLM, its distilled form, and works for FLM too.
         gamma: With `jump`, the share of the noise that each step renews.
     """
 
