@@ -50,7 +50,8 @@ def generate(case: Case) -> float:
     """A GPT-2 of AR's depth, width and vocabulary draws as many tokens, with its cache."""
     from transformers import GPT2Config, GPT2LMHeadModel
 
-    model = GPT2LMHeadModel(GPT2Config(32100, case["length"] + 1, bos_token_id=0, eos_token_id=None)).eval()
+    config = GPT2Config(vocab_size=32100, n_positions=case["length"] + 1, bos_token_id=0, eos_token_id=None)
+    model = GPT2LMHeadModel(config).eval()
     model.to(DEVICE, torch.bfloat16 if DEVICE.type == "cuda" else torch.float32)
     start = torch.zeros(case["rows"], 1, dtype=torch.long, device=DEVICE)
     settings = {"do_sample": True, "top_k": 0, "max_new_tokens": case["length"], "attention_mask": start + 1}
