@@ -4,18 +4,22 @@ import csv
 import json
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import torch
 
+from elf_lightning import Pipeline
 from elf_lightning.data.files import InMemory
 from elf_lightning.data.hub import HubSource
 from elf_lightning.evaluation.judge import Judge
+from elf_lightning.networks import Network
 from elf_lightning.stages.job import Job
 from elf_lightning.weights import loader
+from elf_lightning.weights.authors import convert
+from tests.recorded import FOLDER
 from tests.running import ROOT, elf, records
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -27,6 +31,15 @@ BRIEF = {
     "fit": "--trainer.max_steps 3",
     "distill": "--trainer.max_steps 1 --distill.rounds [1] --distill.teacher_steps 2",
 }
+
+
+def write_in_the_authors_format(run, path):
+    """A network of the shape that `--config smoke` describes, under their names and with their transposed kernels."""
+    ours = Network(Pipeline.from_pretrained(run).family.architecture, 512, torch.arange(32100)).state_dict()
+    names = [name for name in torch.load(FOLDER / "checkpoint_7")["params"] if "blocks.1." not in name]
+    theirs = {name: ours[next(iter(convert({name: torch.zeros(1, 1)})))] for name in names}
+    theirs = {name: t.T.contiguous() if name.endswith("_kernel") else t for name, t in theirs.items()}
+    torch.save({"params": theirs, "ema_params1": theirs, "step": 95085}, path)
 
 
 @pytest.fixture
@@ -62,7 +75,7 @@ def a_users_folder(files, runs, monkeypatch):
     }.items():
         Path(name).write_text("".join(pair[side] + "\n" for pair in pairs))
     Path("my.txt").write_text(text)
-    shutil.copy(runs["text"] / "checkpoints/last.ckpt", "checkpoint_95085")
+    write_in_the_authors_format(runs["text"], "checkpoint_95085")
 
     name = Job.name.fget
     monkeypatch.setattr(Job, "name", property(lambda job: name(job).removesuffix("-smoke").replace("smoke", "run")))
@@ -91,12 +104,12 @@ def run_command(words):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
 def test_the_examples_run(page, a_users_folder):
-    ran = 0
+    ran, variables = 0, {}  # the examples of a page go on from each other
     for language, code in BLOCK.findall(page.read_text()):
         if named := re.match(r"# (\w+\.(?:py|yaml))\n", code):
             Path(named[1]).write_text(code)
         elif language == "python":
-            exec(code, {})
+            exec(code, variables)
         else:
             for words in filter(
                 None, (shlex.split(line, comments=True) for line in code.replace("\\\n", "").splitlines())

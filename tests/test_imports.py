@@ -1,0 +1,45 @@
+"""Imports run one way, and only `families/` knows a family."""
+
+import ast
+
+from tests.running import ROOT
+
+PACKAGE = ROOT / "src/elf_lightning"
+# Each part may import those before it.
+ORDER = [
+    *("limits", "errors", "threads", "configurable", "atomic", "locks", "tokenizer", "settings", "core", "layers"),
+    *("flow", "networks", "data", "families", "recipe", "weights", "templates", "requests", "pipeline", "training"),
+    *("evaluation", "callbacks", "stages", "elf", "commands", "cli", "__init__", "__main__"),
+]
+KNOW_ELF = {"flow", "networks", "families", "elf", "__init__"}
+
+
+def imports():
+    """(importing module, imported module), by their parts within the package. What only types need is left out."""
+    for path in PACKAGE.rglob("*.py"):
+        tree, own = ast.parse(path.read_bytes()), path.relative_to(PACKAGE).with_suffix("").parts
+        tree.body = [node for node in tree.body if not ast.unparse(node).startswith("if TYPE_CHECKING")]
+        for node in ast.walk(tree):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("elf_lightning"):
+                for alias in node.names:
+                    target = (*node.module.split(".")[1:], alias.name)
+                    if target != ("__version__",):
+                        yield own, target
+
+
+def test_imports_run_one_way():
+    assert [(own, to) for own, to in imports() if ORDER.index(to[0]) > ORDER.index(own[0])] == []
+
+
+def test_the_shared_code_knows_no_family_and_no_family_another():
+    folders = {path.name for path in (PACKAGE / "families").iterdir() if (path / "__init__.py").exists()}
+    for own, to in imports():
+        if to[0] == "families" and to[1:2] and to[1] in folders:
+            assert own[:2] == to[:2] or own == ("elf",), (own, to)
+        assert to[0] not in ("flow", "networks") or own[0] in KNOW_ELF, (own, to)
+
+
+def test_a_family_knows_no_lightning():
+    for part in "core", "layers", "flow", "networks", "families":
+        for path in (PACKAGE / part).rglob("*.py"):
+            assert "from lightning" not in path.read_text(), path
