@@ -10,11 +10,21 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
-srun --kill-on-bad-exit=1 elf "$@" --trainer.num_nodes "$SLURM_NNODES" --trainer.devices "$SLURM_NTASKS_PER_NODE"
+# elf ends with 128 + the signal once it has saved. srun would take that for a failure and kill the ranks that are still
+# on their way out, so each task leaves this file instead, and ends well. The folder is one that all nodes see.
+export ELF_STOPPED="$PWD/.elf-stopped-$SLURM_JOB_ID" ELF_SAVED=$((128 + $(kill -l USR1)))
+rm -f "$ELF_STOPPED"
+task='trap : USR1; elf "$@"; status=$?; [ "$status" -eq "$ELF_SAVED" ] || exit "$status"; touch "$ELF_STOPPED"'
+
+# srun does not inherit --cpus-per-task in SLURM 22.05.
+srun --kill-on-bad-exit=1 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" bash -c "$task" elf "$@" \
+    --trainer.num_nodes "$SLURM_NNODES" --trainer.devices "$SLURM_NTASKS_PER_NODE"
 status=$?
 
-# elf ends with 128 + the signal once it has saved. The same command line then continues the run.
-if [ "$status" -eq $((128 + $(kill -l USR1))) ]; then
+# The same command line continues the run.
+if [ -e "$ELF_STOPPED" ]; then
+    rm -f "$ELF_STOPPED"
     scontrol requeue "$SLURM_JOB_ID"
+    exit "$ELF_SAVED"
 fi
 exit "$status"

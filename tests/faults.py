@@ -7,6 +7,7 @@ from functools import partial
 
 import torch
 from lightning.pytorch import Callback
+from lightning.pytorch.callbacks import Timer
 
 
 class Signal(Callback):
@@ -51,3 +52,21 @@ class TraceOnly(Callback):
 
     def on_fit_start(self, *_):
         torch.compile = partial(torch.compile, backend="aot_eager")
+
+
+class TimeIsUp(Callback):
+    """Put any Timer past its time."""
+
+    def on_train_batch_start(self, trainer, *_):
+        for timer in trainer.callbacks:
+            if isinstance(timer, Timer):
+                timer.load_state_dict({"time_elapsed": {"train": 1e6}})
+
+
+class OutOfMemory(Callback):
+    def __init__(self, step: int):
+        self.step = step
+
+    def on_after_backward(self, trainer, _):
+        if trainer.global_step + 1 == self.step:
+            raise MemoryError

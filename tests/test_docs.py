@@ -119,11 +119,13 @@ def test_the_examples_run(page, a_users_folder):
     assert ran
 
 
+def anchors(page):
+    return [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in re.findall(r"^#+ (.*)", page, re.M)]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
         assert (page.parent / target).exists(), target
         if anchor:
-            assert re.search(rf"^#+ {anchor.replace('-', ' ')}$", (page.parent / target).read_text(), re.I | re.M), (
-                anchor
-            )
+            assert anchor in anchors((page.parent / target).read_text()), anchor

@@ -36,17 +36,20 @@ def test_the_wheel_runs_in_an_empty_folder():
 
 @pytest.mark.parametrize(("status", "requeued"), [(138, True), (0, False), (1, False)])
 def test_the_slurm_script_requeues_only_a_run_that_saved_and_stopped(status, requeued):
-    for name, code in ("srun", status), ("scontrol", 0):
-        Path(name).write_text(f'#!/bin/sh\necho {name} "$@"\nexit {code}\n')
+    stand_ins = {"srun": 'echo srun "$1" "$2"; shift 2; "$@"', "elf": f'echo elf "$@"; exit {status}'}
+    for name, code in (stand_ins | {"scontrol": 'echo scontrol "$@"'}).items():
+        Path(name).write_text(f"#!/bin/sh\n{code}\n")
         Path(name).chmod(0o755)
     slurm = {
         "SLURM_NNODES": "2",
         "SLURM_NTASKS_PER_NODE": "8",
         "SLURM_JOB_ID": "7",
+        "SLURM_CPUS_PER_TASK": "3",
         "PATH": f"{Path.cwd()}:{os.environ['PATH']}",
     }
     done = subprocess.run(
         [ROOT / "scripts/slurm.sh", "fit", "--config", "a b"], env=slurm, capture_output=True, text=True
     )
     assert "elf fit --config a b --trainer.num_nodes 2 --trainer.devices 8" in done.stdout
+    assert "--cpus-per-task=3" in done.stdout and not any(Path().glob(".elf*"))
     assert (done.returncode, "scontrol requeue 7" in done.stdout) == (status, requeued)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from elf_lightning.stages.experiment import load_experiment
     from elf_lightning.training.module import LanguageModel
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ELF",
     "EMA",

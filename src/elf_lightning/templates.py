@@ -8,7 +8,7 @@ import numpy as np
 from elf_lightning.errors import ElfError, require
 from elf_lightning.tokenizer import Tokenizer
 
-_MARK = re.compile(r"(\\?)(<gap\b[^<>]*>?|<end>)")
+_MARK = re.compile(r"(\\?)(<gap\b[^<>\\]*>?|<end>)")
 _GAP = re.compile(r"<gap:(\d{1,9})(?:-(\d{1,9}))?>")
 
 

@@ -76,7 +76,7 @@ def test_a_run_continues_to_the_same_bits_from_whichever_hook_saved_it(data, lim
         again.fit(model, data, ckpt_path=f"saved/step={step}.ckpt")
         assert same_weights(unbroken.state_dict(), model.state_dict())
         assert same_weights(unbroken.average.tensors, model.average.tensors)
-        rows = list(csv.DictReader(Path(logger.log_dir, "metrics.csv").open()))
+        rows = list(csv.DictReader(Path(logger.log_dir, "metrics.csv").read_text().splitlines()))
         assert [int(row["step"]) for row in rows if row["train/loss"]] == list(range(step + 2, 13, 2))
         assert [int(row["step"]) for row in rows if row["validation/loss"]] == [8, 12]
     assert "max_gradient_norm" in Path(logger.log_dir, "hparams.yaml").read_text()

@@ -52,13 +52,13 @@ def _hints(target: Any) -> dict[str, Any]:
         return {}
 
 
-def _is_ours(cls: type) -> bool:
+def is_ours(cls: type) -> bool:
     return cls.__module__.startswith("elf_lightning.")
 
 
 def name_of(cls: Any) -> str:
     """As settings store it. A class that ships goes by its bare name, so that it may move to another module."""
-    return cls.__name__.removesuffix("Family") if _is_ours(cls) else f"{cls.__module__}.{cls.__qualname__}"
+    return cls.__name__.removesuffix("Family") if is_ours(cls) else f"{cls.__module__}.{cls.__qualname__}"
 
 
 def subclasses(kind: type) -> Iterator[type]:
@@ -72,7 +72,7 @@ def shipped_class(name: str) -> type | None:
     """Among the modules of ours that are loaded."""
     modules = [module for path, module in list(sys.modules.items()) if path.startswith("elf_lightning.")]
     found = (vars(module).get(own) for own in (f"{name}Family", name) for module in modules)
-    return next((cls for cls in found if isinstance(cls, type) and _is_ours(cls)), None)
+    return next((cls for cls in found if isinstance(cls, type) and is_ours(cls)), None)
 
 
 def find_class(name: str, kinds: tuple[type, ...], trusted: Collection[str]) -> type:
@@ -83,10 +83,10 @@ def find_class(name: str, kinds: tuple[type, ...], trusted: Collection[str]) -> 
     """
     module, _, last = name.rpartition(".")
     candidates = [cls for kind in kinds for cls in subclasses(kind)]
-    shipped = {name_of(cls): cls for cls in reversed(candidates) if _is_ours(cls) and not cls.__name__.startswith("_")}
+    shipped = {name_of(cls): cls for cls in reversed(candidates) if is_ours(cls) and not cls.__name__.startswith("_")}
     if (not module or module.startswith("elf_lightning")) and last.removesuffix("Family") in shipped:
         return shipped[last.removesuffix("Family")]
-    harmless = all(_is_ours(kind) or kind.__module__.startswith("torch.optim") for kind in kinds)
+    harmless = all(is_ours(kind) or kind.__module__.startswith("torch.optim") for kind in kinds)
     require(
         name in trusted or (harmless and (module in sys.modules or not module)),
         f"the model names the class {name}, and a file alone may not run code. If you trust that class, add the "

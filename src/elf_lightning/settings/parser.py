@@ -9,7 +9,7 @@ from types import NoneType
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 from elf_lightning.errors import ElfError, first_line, require
-from elf_lightning.settings.classes import NO_DEFAULT, Parameter, find_class, name_of
+from elf_lightning.settings.classes import NO_DEFAULT, Parameter, find_class, is_ours, name_of
 from elf_lightning.settings.flags import Typed, scalar
 from elf_lightning.settings.mappings import Settings, merge
 from elf_lightning.settings.slots import PLAIN, Slot, arguments, default_of, describe, members
@@ -52,8 +52,6 @@ class Parser:
         for name in stated:
             close = "".join(f" Did you mean '{prefix}{other}'?" for other in get_close_matches(name, taken, 1))
             require(name in taken, f"There is no setting '{prefix}{name}'.{close} --help lists them.")
-        for name, parameter in taken.items():
-            require(name in stated or parameter.default is not NO_DEFAULT, f"{prefix}{name} must be set.")
         parsed = {
             name: self.parse(taken[name].kind, value, prefix + name, default_of(taken[name]))
             for name, value in stated.items()
@@ -103,6 +101,8 @@ class Parser:
         name, stated = stated.get("class_path"), {k: v for k, v in stated.items() if k != "class_path"}
         cls = self.find(name, (slot.base,), key) if name else slot.base
         taken, settings = self.arguments(slot.parameters(cls), stated, key)
+        if not any(map(is_ours, cls.__mro__)):  # another library's defaults need not be settings at all
+            settings = {name: value for name, value in settings.items() if name in stated}
         if slot.is_named(cls):
             settings = {"class_path": str(name) if "." in str(name) else name_of(cls)} | settings
         return Parsed(build(cls, taken, key) if slot.passed is None else partial(cls, **taken), settings)

@@ -6,11 +6,13 @@ from typing import Any
 
 from elf_lightning import __version__
 from elf_lightning.errors import ElfError, first_line, require
-from elf_lightning.settings.mappings import Settings, lookup, merge
+from elf_lightning.settings.mappings import Settings, lookup, merge, nest
 
 FORMAT_VERSION = 2
 # What format 1 did, in the settings that came later.
 _BEFORE_2 = {"data": {"format": 1, "lossless": False}, "model": {"prompt_share": 0.0}}
+# Its defaults that are written otherwise now.
+_SAME_MEANING = {"data.tokenizer": ("google-t5/t5-small", None), "trainer.enable_autolog_hparams": (False, True)}
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,8 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     predates = _BEFORE_2 if "." not in data["class_path"] else {"model": _BEFORE_2["model"]}
     if lookup(settings, "model.embedder.class_path") == "T5Encoder":
         settings = merge(settings, {"model": {"embedder": {"layer": None}}})
+    for key, (then, now) in _SAME_MEANING.items():
+        settings = merge(settings, nest(key, now)) if lookup(settings, key) == then else settings
     measured = content.pop("embedding_statistics") or []
     return content | {
         "settings": merge(settings, predates, {"data": paper} if "data" in predates else {}),

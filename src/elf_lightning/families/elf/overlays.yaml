@@ -1,5 +1,7 @@
 # ELF's own part of each shared experiment. It applies right after that experiment's file.
 text:
+  model: {prompt_share: 0.3}
+  sampler: {source_guidance: 2.0}  # it applies only where there is a prompt
   evaluation:
     sweep: {guidance: [0.5, 1.0, 1.5, 2.0, 3.0]}
   distill: {gamma: 1.5, guidance: 2.5}
@@ -38,7 +40,8 @@ tiny:
         trainer: {max_steps: 300, max_epochs: null}
 
 quickstart:
-  sampler: {time_grid: logit_normal}
+  model: {prompt_share: 0.3}
+  sampler: {time_grid: logit_normal, source_guidance: 2.0}
   evaluation:
     sweep: {steps: [1, 2, 4]}
   distill: {gamma: 1.5, guidance: 2.5}
