@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from elf_lightning.errors import ElfError
+from elf_lightning.threads import spin_briefly
 
 if TYPE_CHECKING:
     from elf_lightning.callbacks.checkpoints import Checkpoints
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from elf_lightning.pipeline import Pipeline
     from elf_lightning.stages.experiment import load_experiment
     from elf_lightning.training.module import LanguageModel
+
+spin_briefly()
 
 __version__ = "0.2.0"
 __all__ = [

@@ -156,6 +156,14 @@ def test_the_bar_explains_the_slow_steps_that_embed_the_corpus(jobs, capsys):
     assert "73% embedded, then faster" in capsys.readouterr().err  # one chunk of 16 of the 22 rows
 
 
+def test_a_step_embeds_little_more_than_its_own_rows():
+    settings = {"data.stories": 1000, "data.batch_size": 20, "model.embedding_cache_gb": 1, "trainer.max_steps": 2}
+    experiment = load_experiment("quickstart", "smoke", settings=settings | {"evaluation.num_samples": 0})
+    experiment.trainer().fit(experiment.model, experiment.data)
+    cache = experiment.model.family.cache
+    assert cache.filled * cache.capacity == pytest.approx(48)
+
+
 def test_epochs_become_steps(jobs):
     run = fit("run", *jobs["pairs"], "--trainer.max_steps", -1, "--trainer.max_epochs", 2, *NO_SAMPLES)
     assert checkpoint(run)["global_step"] == 2 * (22 // 5)

@@ -14,6 +14,7 @@ from elf_lightning.callbacks.checkpoints import keep_if_best
 from elf_lightning.data.cache import Cache
 from elf_lightning.evaluation.report import Point, Protocol, Report
 from elf_lightning.pipeline import RequestRows
+from elf_lightning.stages import trainers
 from tests.running import NO_SAMPLES, assert_same_run, checkpoint, elf, fault, fit, records, refusal, report
 
 
@@ -127,7 +128,8 @@ def test_a_sampler_changes_only_what_it_states(runs):
 
 def test_best_is_the_best_step_that_has_not_collapsed():
     protocol = Protocol("text", 8, 0, "judge", "gen_ppl", 4)
-    for step, figure, collapsed, best in (1, 9, True, None), (2, 50, False, 2), (3, 40, False, 3), (4, 45, False, 3), (5, 2, True, 3):  # fmt: skip
+    for step, (figure, best) in enumerate([(9, None), (50, 2), (40, 3), (45, 3), (2, 3)], 1):
+        collapsed = figure < 10
         Path(f"step-{step:08d}.ckpt").write_text(str(step))
         keep_if_best(Path(), Report("run", step, protocol, [Point({}, {"gen_ppl": figure}, {}, collapsed)], {}, [0]))
         assert Path("best.ckpt").read_text() == str(best) if best else not Path("best.ckpt").exists()
@@ -149,15 +151,14 @@ def test_text_without_a_judge_and_without_the_resource_module(jobs, monkeypatch)
 
 @pytest.mark.parametrize(("capability", "precision"), [(7, "32-true"), (8, "bf16-mixed")])
 def test_the_precision_follows_the_gpu(monkeypatch, capability, precision):
-    from elf_lightning.stages import trainers
-
+    experiment = load_experiment("quickstart")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(
         torch.cuda, "is_bf16_supported", lambda including_emulation: capability >= 8 or including_emulation
     )
     monkeypatch.setattr(trainers, "Trainer", _report_options)
     with pytest.raises(LookupError) as asked:
-        load_experiment("quickstart").trainer()
+        experiment.trainer()
     assert (asked.value.args[0]["precision"] or "32-true") == precision
 
 

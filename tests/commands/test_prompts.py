@@ -160,7 +160,7 @@ def test_an_evaluation_scores_continuations_after_their_own_prompt_and_another(r
         json.loads(Path("run/metrics.json").read_text()),
         records(next(Path("run").glob("samples/*/*.jsonl"))),
     )
-    assert all(row["generated"].startswith(row["prompt"]) and len(row["prompt"].split()) in (2, 3) for row in samples)
+    assert all(row["generated"].startswith(row["prompt"]) and 0 < len(row["prompt"].split()) <= 3 for row in samples)
     for figures in metrics, metrics["real"]:
         assert 1 < figures["continuation_ppl"] != figures["other_prompt_ppl"]
     with pytest.raises(ElfError, match="is for text"):

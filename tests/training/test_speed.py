@@ -1,6 +1,7 @@
 """What makes training fast, checked without a clock."""
 
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -9,9 +10,11 @@ from torch._dynamo.utils import counters
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
+from benchmarks import traffic
 from benchmarks.flops import gflop_per_row
 from elf_lightning import load_experiment
 from elf_lightning.layers import linear
+from elf_lightning.networks.embedders import passes
 from tests.running import NO_SAMPLES, assert_same_run, events, fit
 
 
@@ -66,13 +69,21 @@ def test_a_step_between_two_logged_ones_reads_nothing_back_from_the_device(files
         experiment.trainer(callbacks=[OnMeta()], accelerator="cpu").fit(experiment.model, experiment.data)
 
 
-def test_blocks_compile_once_without_a_break_and_train_the_same(jobs):
+def test_at_most_40_gb_move_outside_the_compiled_code():
+    found = traffic.count("owt/elf_b", rows=64)
+    assert 10e9 < found.bytes.total() <= 40e9 and len(found.operations) == 4
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+def test_all_compiles_once_without_a_break_and_trains_the_same(jobs, backend, monkeypatch):
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    passes._compiled_block.cache_clear()
     # Of 7 rows, 2 or 3 are self-conditioned, so the shapes change from step to step.
     job = [*jobs["text"], "--data.batch_size", 7, "--model.network.depth", 2, "--trainer.max_steps", 20, *NO_SAMPLES]
     torch._dynamo.reset(), counters.clear()
     compiled = fit("compiled", *job, "--model.compile", "true")
-    # The blocks with gradient, the blocks without, and the encoder's blocks.
-    assert counters["stats"]["unique_graphs"] == 3 and not counters["graph_break"]
+    # The inputs, the blocks and the head, each with gradient and without, and the encoder's blocks.
+    assert counters["stats"]["unique_graphs"] == 7 and not counters["graph_break"]
     assert_same_run(compiled, fit("plain", *job), 1e-3)
 
 

@@ -18,6 +18,8 @@ class TokenNetwork(nn.Module):
     #: The names of the input tables. Adam trains them instead of Muon. A table has one row for each of `token_ids`,
     #: followed by any rows of its own, such as a mask token's. Fine-tuning adds rows for new tokens.
     token_tables: ClassVar[tuple[str, ...]] = ()
+    #: Methods that are compiled where the blocks are. Each of their arguments is a tensor with one entry for each row.
+    compiled_methods: ClassVar[tuple[str, ...]] = ()
 
     @property
     def token_ids(self) -> Tensor:

@@ -83,9 +83,15 @@ def _find_header(path: Path, columns: Sequence[str]) -> _Header:
     number, cells = max(candidates, key=lambda c: (len(wanted & set(map(fold, c[1]))), len(c[1]) > 1, -c[0]))
     absent = next(column for column in columns if fold(column) not in map(fold, cells))
     example = "--data.source_column 1 --data.target_column 2" if len(columns) == 2 else "1"
+    require(
+        len(columns) < 2 or any(len(own) > 1 for _, own in candidates),
+        f"{path} has one text a line, and a pair needs two. Name the file of its targets with --data.train_targets, "
+        "--data.validation_targets or --data.test_targets.",
+    )
     raise ElfError(
         f"{missing_column(f'{path}, line {number}', absent, cells)} "
         f"If the file has no header, give each column by its number, as in {example}."
+        + (" If it holds only sources, name their targets as in --data.test_targets FILE." if len(columns) == 2 else "")
     )
 
 

@@ -13,14 +13,14 @@ from elf_lightning.data.rows import Rows
 
 
 @lru_cache(maxsize=1)
-def _epoch_order(rows: int, seed: int, epoch: int) -> np.ndarray:
+def epoch_order(rows: int, seed: int, epoch: int) -> np.ndarray:
     return row_rng(Purpose.ROW_ORDER, seed, epoch).permutation(rows)
 
 
 def rows_at(step: int, rows: int, batch_size: int, seed: int) -> np.ndarray:
     """The global batch of a step. Each epoch has its own order, and leaves out the rows that fill no batch."""
     epoch, batch = divmod(step, rows // batch_size)
-    return _epoch_order(rows, seed, epoch)[batch * batch_size : (batch + 1) * batch_size]
+    return epoch_order(rows, seed, epoch)[batch * batch_size : (batch + 1) * batch_size]
 
 
 class TrainingBatches:

@@ -101,7 +101,8 @@ class Objective(Configurable, nn.Module):
     def forward(self, network: DualModeNetwork, x: Tensor, batch: Batch, draws: Draws) -> Losses:
         """The losses of a batch with the embeddings `x` (B, L, D), in which no source is zeroed yet."""
         device = x.device
-        x = x.masked_fill(to_device(batch.is_source & draws.drop_source[:, None], device)[..., None], 0)
+        if (is_dropped := batch.is_source & draws.drop_source[:, None]).any():
+            x = x.masked_fill(to_device(is_dropped, device)[..., None], 0)
         weights = self.position_weights(batch)
         denoise, decode = rows_where(~draws.decode), rows_where(draws.decode)
         denoise_draws, decode_draws = draws[denoise], draws[decode]

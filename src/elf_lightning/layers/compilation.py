@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from elf_lightning.core.network import TokenNetwork
@@ -40,20 +40,28 @@ def accelerate(network: TokenNetwork, bf16: bool, compile_blocks: bool, checkpoi
     for block in blocks_of(network):
         forward: Any = partial(type(block).forward, block)
         if compile_blocks:
-            forward = _for_any_rows(torch.compile(type(block).forward), block)
+            forward = _for_any_rows(type(block).forward, block, shared=1)
         if checkpoint_activations:
             forward = partial(checkpoint, forward, use_reentrant=False, preserve_rng_state=False)
         block.forward = forward  # type: ignore[method-assign]
+    for name in network.compiled_methods:
+        method = getattr(type(network), name)
+        setattr(network, name, _for_any_rows(method, network) if compile_blocks else partial(method, network))
 
 
-def _for_any_rows(compiled: Callable[..., Tensor], block: Block) -> Callable[..., Tensor]:
-    """All blocks share one graph with gradient and one without, whatever number of rows a pass has."""
+def _for_any_rows(method: Callable[..., Tensor], owner: nn.Module, shared: int | None = None) -> Callable[..., Tensor]:
+    """All owners share one graph with gradient and one without, whatever number of rows a pass has.
 
-    def forward(h: Tensor, rotation: Tensor, *condition: Tensor) -> Tensor:
-        if len(h) < 2:  # the compiler would make graphs of their own for these
-            return type(block).forward(block, h, rotation, *condition)
-        for rows in h, *condition:
-            torch._dynamo.maybe_mark_dynamic(rows, 0)
-        return compiled(block, h, rotation, *condition)
+    The argument at the place `shared` is the same for all rows.
+    """
+    compiled = torch.compile(method)
 
-    return forward
+    def run(*tensors: Tensor) -> Tensor:
+        if len(tensors[0]) < 2:  # the compiler would make graphs of their own for these
+            return method(owner, *tensors)
+        for place, rows in enumerate(tensors):
+            if place != shared:
+                torch._dynamo.maybe_mark_dynamic(rows, 0)
+        return compiled(owner, *tensors)
+
+    return run

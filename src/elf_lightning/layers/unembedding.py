@@ -12,7 +12,7 @@ from elf_lightning.layers.linear import Linear, linear
 
 def _chunk_rows(features: Tensor, classes: int) -> int:
     """256 MB of logits at a time on a GPU, which wants few large kernels, and 64 MB on a CPU."""
-    return max(1, 2 ** (26 if features.is_cuda else 24) // classes)
+    return max(1, 2 ** (24 if features.is_cpu else 26) // classes)
 
 
 class Unembedding(Linear):
@@ -120,4 +120,4 @@ def _errors(logits: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
 
 @cache
 def _compiled_errors() -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]:
-    return torch.compile(_errors, fullgraph=True)
+    return torch.compile(_errors)

@@ -66,6 +66,8 @@ class Network(TokenNetwork):
         unknown_id: The one among them that stands for all others. The default is the first.
     """
 
+    compiled_methods = ("enter", "predict")
+
     def __init__(
         self, architecture: Architecture, embedding_width: int, token_ids: Tensor, unknown_id: int = 0
     ) -> None:
@@ -96,9 +98,19 @@ class Network(TokenNetwork):
         """
         n, shared = denoise_rows, self.decoder.shared_rows(denoise_rows, len(z))
         decode = torch.arange(shared, device=z.device) >= n
-        h = self.conditioning(self.blocks, self.inputs(z[:shared], c[:shared]), t[:shared], guidance[:shared], decode)
-        output = self.denoise_head(self.conditioning.modulate(self.denoise_norm(h[:n]), t[:n], guidance[:n]))
-        return self.architecture.prediction.to_clean(output, z[:n], t[:n]), self.decoder(h[n:], z[n:])
+        h = self.conditioning(self.blocks, self.enter(z[:shared], c[:shared]), t[:shared], guidance[:shared], decode)
+        to_denoise, to_decode = h.split(
+            [n, shared - n]
+        )  # unlike two slices, its backward pass fills nothing with zeros
+        return self.predict(to_denoise, z[:n], t[:n], guidance[:n]), self.decoder(to_decode, z[n:])
+
+    def enter(self, z: Tensor, c: Tensor) -> Tensor:
+        return self.inputs(z, c)
+
+    def predict(self, h: Tensor, z: Tensor, t: Tensor, guidance: Tensor) -> Tensor:
+        """The clean embeddings, from the last block's output."""
+        output = self.denoise_head(self.conditioning.modulate(self.denoise_norm(h), t, guidance))
+        return self.architecture.prediction.to_clean(output, z, t)
 
     def denoise(self, z: Tensor, c: Tensor, t: Tensor, guidance: Tensor) -> Tensor:
         return self(z, c, t, guidance, len(z))[0]

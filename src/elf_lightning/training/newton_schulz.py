@@ -34,7 +34,10 @@ def _symmetric(left: Tensor, right: Tensor) -> Tensor:
 
 
 def _polynomial(gram: Tensor) -> Tensor:
-    result = _symmetric(gram, gram).mul_(_C).add_(gram, alpha=_B)
+    if gram.dim() > 2:
+        result = torch.baddbmm(gram, gram, gram, beta=_B, alpha=_C)
+    else:
+        result = _symmetric(gram, gram).mul_(_C).add_(gram, alpha=_B)
     result.diagonal(dim1=-2, dim2=-1).add_(_A)
     return result
 

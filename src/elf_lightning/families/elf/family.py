@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Annotated, Any
 
@@ -21,7 +20,7 @@ from elf_lightning.core.sampling import Extras
 from elf_lightning.data.rows import Rows
 from elf_lightning.errors import require, require_at_least, require_within
 from elf_lightning.families.elf.cost import pass_flops
-from elf_lightning.families.elf.embedding_cache import EmbeddingCache
+from elf_lightning.families.elf.embedding_cache import EmbeddingCache, Prompts
 from elf_lightning.families.elf.rounds import ProgressiveDistillation
 from elf_lightning.flow import Objective
 from elf_lightning.flow.path import TIME_MEAN, TIME_STD
@@ -31,15 +30,6 @@ from elf_lightning.networks import Architecture, Embedder, Network, T5Encoder
 from elf_lightning.tokenizer import SpecialIds, Tokenizer
 
 _TOKENS_TO_MEASURE = 16384
-
-
-@dataclass(frozen=True)
-class _Prompts:
-    share: float
-    seed: int
-
-    def __call__(self, batch: Batch) -> Batch:
-        return with_prompts(batch, self.share, self.seed)
 
 
 class ELFFamily(Family[Network, FlowSampler]):
@@ -136,7 +126,7 @@ class ELFFamily(Family[Network, FlowSampler]):
         return self.losses_of(self.objective, network, batch, seed, training=step is not None)
 
     def losses_of(self, objective: Objective, network: Network, batch: Batch, seed: int, training: bool) -> Losses:
-        prompts = _Prompts(self.prompt_share if training else 0.0, seed)
+        prompts = Prompts(self.prompt_share if training else 0.0, seed)
         batch = prompts(batch)
         draws = objective.draw(batch, seed, network.embedding_width, network.device)
         rows = objective.encoder_input(batch, seed)

@@ -70,7 +70,7 @@ class Embedder(Configurable):
         assert self.statistics is not None
         raw = self.raw(network, batch, _keep_all(batch) if drop_source is None else drop_source)
         if len(self.statistics) == 2:
-            return (raw - self.statistics[0]) / self.statistics[1]
+            return (raw - self.statistics[0] if self.statistics[0] else raw) / self.statistics[1]
         mean, std = to_device(torch.tensor(self.statistics), raw.device).view(2, -1)
         return (raw - mean) / std
 

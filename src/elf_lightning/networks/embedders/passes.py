@@ -63,7 +63,7 @@ def _block(block: Any, h: Tensor, bias: Tensor) -> Tensor:
 
 @cache
 def _compiled_block() -> Callable[..., Tensor]:
-    return torch.compile(_block, fullgraph=True)
+    return torch.compile(_block)
 
 
 def encode_in_two_passes(pretrained: Pretrained, batch: Batch, is_dropped: Tensor) -> Tensor:
