@@ -7,4 +7,5 @@ evaluation:
   judge: openai-community/gpt2
   every_n_steps: 320
   num_samples: 256
+  prompts: [Kate bought the, "<gap:9> She showed it to her sister."]
 distill: {num_samples: 512, use_judge: false}

@@ -27,7 +27,8 @@ def test_the_wheel_runs_in_an_empty_folder():
         ).stdout
 
     assert str(site) in run(sys.executable, "-c", "from elf_lightning.settings.files import PRESETS; print(PRESETS)")
-    assert "Valid share" in run(site / "bin/elf", "fit", "--config", "quickstart", "--config", "smoke")
+    out = run(site / "bin/elf", "fit", "--config", "quickstart", "--config", "smoke")
+    assert "Valid share" in out and "→ Kate bought the" in out and "<gap:9>" in out
     assert (
         len(run(site / "bin/elf", "generate", "--weights", "runs/quickstart-smoke", "--num_samples", "2").splitlines())
         == 2

@@ -25,6 +25,7 @@ from elf_lightning.evaluation.scores import GPT2_LARGE, LABELS
 from elf_lightning.evaluation.sweep import Sweep
 from elf_lightning.settings.mappings import without
 from elf_lightning.settings.slots import describe
+from elf_lightning.templates import Template
 from elf_lightning.training.module import LanguageModel, language_model
 from elf_lightning.weights import checkpoints
 
@@ -51,6 +52,7 @@ class Generation(Configurable, Callback):
         metrics: Your own torchmetrics, by the name of their figure. Each is updated with the texts, and for pairs with
             their references too.
         prompt_tokens: For text: continue the first so many tokens of held-out rows, instead of writing from nothing.
+        prompts: For text: prompts whose results `elf fit` shows at its end.
         batch_size: Samples at a time on a device. It changes the memory needed, not the samples.
         paper_system: The system in the paper's results that `elf test` compares this model with.
     """
@@ -69,6 +71,7 @@ class Generation(Configurable, Callback):
         prompt_tokens: int | None = None,
         batch_size: int | None = None,
         paper_system: str | None = None,
+        prompts: list[str] | None = None,
     ) -> None:
         require_at_least(1, every_n_steps=every_n_steps, test_samples=test_samples, batch_size=batch_size)
         require(seeds and len(set(seeds)) == len(seeds), "evaluation.seeds must hold one or more different seeds.")
@@ -81,6 +84,7 @@ class Generation(Configurable, Callback):
         self.sweeps = {"validation": sweep or {}, "test": test_sweep or {}}
         self._judge_name, self._quality, self.paper_system = judge, quality, paper_system
         self.metrics, self.prompt_tokens = metrics or {}, prompt_tokens
+        self.prompts = {prompt: Template.parse(prompt) for prompt in prompts or ()}
         self.judge: Judge | None = None
         self.report: Report | None = None
         self.shown: list[Record] = []

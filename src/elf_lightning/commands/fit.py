@@ -5,9 +5,12 @@ from collections.abc import Sequence
 
 from elf_lightning.callbacks.reporting import summary
 from elf_lightning.commands import arguments, point_to_tensorboard, quiet_transformers, say
+from elf_lightning.stages.folders import is_first_process
 from elf_lightning.stages.job import Job
+from elf_lightning.stages.stage import Stage
 from elf_lightning.stages.training import train
 from elf_lightning.weights import checkpoints
+from elf_lightning.weights.loader import load_weights
 
 
 def main(command: str, words: Sequence[str]) -> None:
@@ -17,6 +20,17 @@ def main(command: str, words: Sequence[str]) -> None:
     stage = train(job)
     if report := stage.generation.report:
         say("\n" + summary(report, stage.generation.shown))
+        _show_prompts(stage)
     last = stage.folder / checkpoints.FOLDER / checkpoints.LAST
     say(f"\nTo generate:  elf generate --weights {shlex.quote(str(last))}")
     point_to_tensorboard(stage.folder)
+
+
+def _show_prompts(stage: Stage) -> None:
+    fills_gaps = stage.model.family.fills_gaps
+    prompts = [prompt for prompt, template in stage.generation.prompts.items() if fills_gaps or template.is_prefix]
+    if prompts and is_first_process() and not stage.data.layout.has_source:
+        model = stage.experiment.changed().model  # the trained one may be sharded over the ranks
+        model.load(load_weights(stage.folder))
+        for prompt, text in zip(prompts, model.pipeline()(prompts, progress=False), strict=True):
+            say(f"\n  --prompt {shlex.quote(prompt)}\n    → {text}")
