@@ -37,9 +37,9 @@ def draw(reports: Sequence[Report]) -> dict[str, Figure]:
         figures["frontier"] = _frontier(reports)
     if reports[0].quality != "gen_ppl":
         swept = {(report.family, report.along) for report in reports if report.points[0].sampler}
-        figures["quality" if protocol.judge else "frontier"] = _against(
-            reports, (len(swept) == 1 and swept.pop()[1]) or "passes"
-        )
+        x = (len(swept) == 1 and swept.pop()[1]) or "passes"
+        if not protocol.judge or x != "steps":  # else it would be the plot of steps below
+            figures["quality" if protocol.judge else "frontier"] = _against(reports, x)
     if len(reports) > 1 or "steps" in reports[0].varied:
         sampled = [report for report in reports if report.points[0].sampler]
         if len({report.family for report in sampled}) == 1 and "steps" in sampled[0].points[0].sampler:
