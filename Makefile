@@ -32,13 +32,15 @@ kill-test: $(INSTALLED)
 # PEER is a command that times another program on the same cases: see docs/speed.md.
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/flops.py
+	$(BIN)/python benchmarks/traffic.py
 	$(BIN)/python benchmarks/speed.py $(if $(PEER),--peer '$(PEER)')
 	$(BIN)/python benchmarks/baselines.py
 
+# The CUDA tests, and then the figures in the order of their importance, for as long as five minutes allow.
 gpu: $(INSTALLED)
 	$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("There is no GPU here.")'
-	$(BIN)/pytest -m cuda
-	$(MAKE) bench
+	timeout 300 sh -c "$(BIN)/pytest -m cuda --numprocesses 4 && \
+		$(BIN)/python benchmarks/speed.py --seconds 170 $(if $(PEER),--peer '$(PEER)')"
 
 format: $(INSTALLED)
 	$(BIN)/ruff format .

@@ -2,11 +2,12 @@
 
 Each case runs in a process of its own, so that its peak memory is its own. With --peer, another program runs each case
 right after ours. It gets the case as a JSON argument, and prints {"seconds": ..., "peak_memory_gb": ...} as its last
-line: the median time of a whole training step or sampling call, over `repeats` that follow `warmup` untimed ones.
+line: the time of a whole training step or sampling call, over `repeats` that follow `warmup` untimed ones.
 """
 
 import argparse
 import json
+import math
 import random
 import shlex
 import statistics
@@ -14,8 +15,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
@@ -32,42 +36,79 @@ def cases(gpu: bool) -> dict[str, Case]:
             "repeats": 10 if gpu else 3,
         } | more
 
-    return {
-        "train_128": case("train", 512 if gpu else 20, 128),
+    def memory(depth: int, width: int) -> Case:
+        """Two uncompiled steps of one pass, as `owt/elf_m` and `owt/elf_l` have it."""
+        flags = f"--model.network.depth {depth} --model.network.width {width} --model.network.heads 16"
+        flags += " --model.micro_batch_size 16 --model.compile false"
+        return case("train", 16, 1024) | {"warmup": 1, "repeats": 1, "flags": flags, "ours_only": True}
+
+    found = {
         "train_1024": case("train", 64 if gpu else 5, 1024),  # 64 rows: one of the paper's eight GPUs' share
         "sample_text": case("sample", 64 if gpu else 1, 1024, steps=32 if gpu else 8, source_length=0),
+        "train_128": case("train", 64 if gpu else 20, 128),
         "sample_pairs": case("sample", 256 if gpu else 4, 128, steps=64 if gpu else 8, source_length=64),
     }
+    if gpu:
+        found |= {name: own | {"warmup": 1, "repeats": 2} for name, own in found.items() if own["kind"] == "sample"}
+        found["one_sample"] = case("sample", 1, 1024, steps=32, source_length=0) | {"warmup": 1, "repeats": 3}
+        found |= {"memory_elf_m": memory(24, 1056), "memory_elf_l": memory(32, 1280)}
+    return found
 
 
-def train(case: Case, flags: list[str]) -> dict[str, float]:
-    """The real `elf fit`, on random words, timed from one step's start to the next's: data, optimizer and EMA too."""
+def now() -> float:
+    """The time at which all queued work is done."""
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def train(case: Case, flags: list[str]) -> dict[str, Any]:
+    """The real training loop on random words, with data, optimizer and EMA. One more step is then timed by part."""
     from lightning.pytorch import Callback
 
     from elf_lightning.commands.arguments import read
+    from elf_lightning.layers.unembedding import Unembedding
+    from elf_lightning.networks import Embedder
     from elf_lightning.stages.job import Job
-    from elf_lightning.stages.stage import Stage
+    from elf_lightning.stages.trainers import make_trainer
+    from elf_lightning.training.optimizers import Muon
+
+    first, last, starts, parts = case["warmup"], case["warmup"] + case["repeats"], {}, Counter()
+
+    def timed(name: str, owner: type, method: str) -> Any:
+        original = getattr(owner, method)
+
+        def run(*positional: Any, **named: Any) -> Any:
+            start, result = now(), original(*positional, **named)
+            parts[name] += now() - start
+            return result
+
+        return patch.object(owner, method, run)
 
     class Clock(Callback):
-        def on_train_batch_start(self, *_: Any) -> None:
-            starts.append(time.perf_counter())
-            if len(starts) > case["warmup"] + case["repeats"]:
-                raise TimeoutError  # timed enough, and no checkpoint is wanted
+        def on_train_batch_start(self, trainer: Any, *_: Any) -> None:
+            if trainer.global_step in (first, last, last + 1):  # in between, the host may run ahead of a GPU
+                starts[trainer.global_step] = now()
+            if trainer.global_step == last:
+                patches.enter_context(timed("encoder", Embedder, "__call__"))
+                patches.enter_context(timed("cross-entropy", Unembedding, "loss"))
+                patches.enter_context(timed("optimizer", Muon, "update"))
+            if trainer.global_step > last:
+                raise TimeoutError  # timed enough
 
-    starts: list[float] = []
-    with tempfile.TemporaryDirectory() as folder:
-        words = random.Random(0).choices(["the", "dog", "house", "red"], k=4 * case["rows"] * case["length"])
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as patches, suppress(TimeoutError):
+        words = random.Random(0).choices(["the", "dog", "house", "red"], k=16 * case["rows"] * case["length"])
         Path(folder, "text.txt").write_text(" ".join(words))
-        arguments = f"--config text --data.batch_size {case['rows']} --data.length {case['length']} --trainer.devices 1"
-        arguments += " --trainer.max_epochs 999 --evaluation.num_samples 0 --model.schedule.warmup_steps 5000"
+        arguments = f"--config owt/elf_b --data.batch_size {case['rows']} --data.length {case['length']}"
+        arguments += f" --trainer.devices 1 --trainer.max_epochs 999 --trainer.logger false {case.get('flags', '')}"
         paths = ["--data.train", f"{folder}/text.txt", "--data.cache_dir", folder]
-        job = Job(**read("fit", [*arguments.split(), *paths, *flags]))
-        stage = Stage(job.experiment(), Path(folder, "run"))
-        try:
-            stage.fit(extra=[Clock()])
-        except TimeoutError:
-            seconds = [end - start for start, end in zip(starts, starts[1:], strict=False)][case["warmup"] :]  # noqa: RUF007
-    return {"seconds": statistics.median(seconds), "flops": case["rows"] * stage.model.flops_per_row}
+        experiment = Job(**read("fit", [*arguments.split(), *paths, *flags])).experiment()
+        trainer = make_trainer(experiment.trainer_options, [experiment.ema, Clock()], training=True)
+        trainer.fit(experiment.model, experiment.data)
+    whole = starts[last + 1] - starts[last]
+    shares = {name: seconds / whole for name, seconds in (dict(parts) | {"network": whole - parts.total()}).items()}
+    seconds = (starts[last] - starts[first]) / case["repeats"]
+    return {"seconds": seconds, "flops": case["rows"] * experiment.model.flops_per_row, "parts": shares}
 
 
 def sample(case: Case, device: torch.device) -> dict[str, float]:
@@ -102,7 +143,7 @@ def measure(case: Case, flags: list[str]) -> dict[str, float]:
     return result | {"peak_memory_gb": peak_memory(device), "peak_flops": peak_flops(device, device.type == "cuda")}
 
 
-def last_line(command: list[str]) -> dict[str, float]:
+def last_line(command: list[str]) -> dict[str, Any]:
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
@@ -115,13 +156,18 @@ def main() -> None:
     parser.add_argument("--peer", metavar="COMMAND", help="Another program to time on the same cases.")
     parser.add_argument("--only", nargs="+", choices=list(cases(gpu)), default=list(cases(gpu)))
     parser.add_argument("--case", type=json.loads, help=argparse.SUPPRESS)
+    parser.add_argument("--seconds", type=float, default=math.inf, help="Begin no case after this long.")
     options, flags = parser.parse_known_args()
     if options.case:
         print(json.dumps(measure(options.case, flags)))
         return
     device = torch.cuda.get_device_name() if gpu else f"CPU, {torch.get_num_threads()} threads"
-    print(f"{device}, torch {torch.__version__}")
+    print(f"{device}, torch {torch.__version__}", flush=True)
+    began = time.perf_counter()
     for name in options.only:
+        if time.perf_counter() - began > options.seconds:
+            print(f"{name}: no time was left. Run it with --only {name}.", flush=True)
+            continue
         case = cases(gpu)[name]
         ours = last_line([sys.executable, __file__, "--case", json.dumps(case), *flags])
         line = (
@@ -130,7 +176,9 @@ def main() -> None:
             f"{ours['flops'] / ours['seconds'] / ours['peak_flops']:.0%} of the peak of "
             f"{ours['peak_flops'] / 1e12:.3g} TFLOPS, {ours['peak_memory_gb']:.2f} GB"
         )
-        if options.peer:
+        if parts := ours.get("parts"):
+            line += f" ({', '.join(f'{part} {share:.0%}' for part, share in parts.items())})"
+        if options.peer and not case.get("ours_only"):
             peer = last_line([*shlex.split(options.peer), json.dumps(case)])
             line += (
                 f"; the peer: {peer['seconds']:.3g} s, {peer['peak_memory_gb']:.2f} GB; so "

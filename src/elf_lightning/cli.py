@@ -54,8 +54,8 @@ def run(arguments: Sequence[str]) -> None:
 def _quiet_libraries() -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    for advice in ".*treespec, LeafSpec.*", ".*module.s. in eval mode.*", ".*smaller than the logging interval.*":
-        warnings.filterwarnings("ignore", advice)
+    for advice in "treespec, LeafSpec", "module.s. in eval mode", "smaller than the logging interval", "`srun` command":
+        warnings.filterwarnings("ignore", f".*{advice}")
 
     def one_line(message: Any, *_: Any, **__: Any) -> None:
         print(f"\nwarning: {message}", file=sys.stderr)

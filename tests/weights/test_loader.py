@@ -64,14 +64,16 @@ def test_the_authors_checkpoint_exports_and_then_needs_no_config():
     assert Pipeline.from_pretrained(folder, device="cpu")(num_samples=2) == reference_pipeline()(num_samples=2)
 
 
+@pytest.mark.parametrize("version", ["format-1", "format-2"])
 @pytest.mark.parametrize("name", ["checkpoint.ckpt", "export"])
-def test_files_of_format_1_still_open_and_write_what_they_did(name):
-    pipeline = Pipeline.from_pretrained(STORED / "format-1" / name, device="cpu")
-    assert pipeline(num_samples=3) == (STORED / "format-1/samples.txt").read_text().splitlines()
+def test_files_of_each_format_still_open_and_write_what_they_did(version, name):
+    pipeline = Pipeline.from_pretrained(STORED / version / name, device="cpu")
+    assert pipeline(num_samples=3) == (STORED / version / "samples.txt").read_text().splitlines()
 
 
-def test_a_checkpoint_of_format_1_still_resumes():
-    run = fit("run", "--ckpt_path", STORED / "format-1/checkpoint.ckpt", "--trainer.max_steps", 42)
+@pytest.mark.parametrize("version", ["format-1", "format-2"])
+def test_a_checkpoint_of_each_format_still_resumes(version):
+    run = fit("run", "--ckpt_path", STORED / version / "checkpoint.ckpt", "--trainer.max_steps", 42)
     assert checkpoint(run)["optimizer_states"][0]["param_groups"][0]["step"] == 42
 
 
@@ -111,6 +113,17 @@ def test_a_release_needs_no_config_and_its_highest_step_is_taken(hub, monkeypatc
 def test_an_uploaded_export_loads_by_its_hub_name(hub, runs):
     export(runs["text"], "hub/someone/model")
     assert Pipeline.from_pretrained("someone/model")() == Pipeline.from_pretrained(runs["text"])()
+
+
+def test_a_revision_is_asked_for_and_a_failed_download_names_its_cause(monkeypatch):
+    def download(name, allow_patterns, revision, local_files_only=False):
+        if not local_files_only:
+            raise ConnectionError(f"403 Client Error.\n\nAccess to {name} at {revision} is gated.")
+        return "."  # the failed attempt has left an empty snapshot
+
+    monkeypatch.setattr(huggingface_hub.HfApi, "list_repo_files", lambda *_, revision: ["model.safetensors"])
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    assert "Access to someone/model at v2 is gated" in refusal("generate", "--weights", "someone/model@v2")
 
 
 def test_a_hub_name_without_a_network(monkeypatch):

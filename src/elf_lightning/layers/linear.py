@@ -14,6 +14,7 @@ from torch.nn import functional as F
 _CPU_INFO = Path("/proc/cpuinfo")
 _ONEDNN_IS_FASTER = (
     torch.backends.mkldnn.is_available()
+    and hasattr(torch.ops.mkldnn, "_linear_pointwise")  # private, so a later torch may lack it
     and torch.backends.cpu.get_cpu_capability() == "AVX512"
     and _CPU_INFO.exists()
     and "AuthenticAMD" in _CPU_INFO.read_text()
