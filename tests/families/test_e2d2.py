@@ -198,4 +198,6 @@ def test_only_the_released_masks_let_a_position_see_its_token(released_masks, st
 
 
 def test_passes_are_counted_up_to_the_block_with_the_eos():
-    assert [FAMILY.passes(E2D2Sampler(steps=3), written, 10) for written in (1, 4, 5, 10)] == [3, 3, 6, 8]
+    sampler = E2D2Sampler(rule="confidence", steps=3)
+    assert [FAMILY.passes(sampler, written, 10) for written in (1, 4, 5, 10)] == [3, 3, 6, 8]
+    assert FAMILY.passes(E2D2Sampler(steps=2), 2, 2) == 1.5  # half of the time, one step reveals both positions

@@ -43,10 +43,12 @@ class UnmaskingSampler(TokenSampler):
         if self.rule == "confidence":
             self.require_variety(has_source, "the confidence rule")
 
-    def passes_in_blocks(self, written: int, room: int, block_size: int) -> int:
-        """The most that an output can take. Steps that reveal nothing are skipped, so it may take fewer."""
+    def passes_in_blocks(self, written: int, room: int, block_size: int) -> float:
+        """A step that reveals nothing takes no pass, so `ancestral` gives the mean. A `threshold` is not counted."""
         sizes = (min(block_size, room - start) for start in range(0, min(written, room), block_size))
-        return sum(min(self.steps, size) for size in sizes)
+        if self.rule == "confidence":
+            return sum(min(self.steps, size) for size in sizes)
+        return sum(self.steps * (1 - (1 - 1 / self.steps) ** size) for size in sizes)
 
 
 @dataclass(frozen=True)

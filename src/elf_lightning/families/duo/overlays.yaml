@@ -11,7 +11,7 @@ tiny:
   model:
     network: {depth: 3, width: 192, heads: 4, control_tokens: 1}
   sampler: {steps: 64}
-  distill: {rounds: [8, 4, 2]}
+  distill: {rounds: [8, 4, 2], max_steps: 100}
   when:
     TextDataModule:
       evaluation:
@@ -22,6 +22,8 @@ quickstart:
   sampler: {steps: 32, nucleus: 0.9}  # so short a run leaves some weight on wrong tokens
   evaluation:
     sweep: {steps: [8, 32], nucleus: [0.9, 1.0]}
+  distill:
+    sweep: {steps: [1, 3, 7]}  # with the tail: 2, 4 and 8 passes
 
 smoke:
   model:

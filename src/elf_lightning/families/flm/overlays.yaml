@@ -11,7 +11,7 @@ tiny:
   model:
     network: {depth: 3, width: 192, heads: 4, control_tokens: 1}
   sampler: {steps: 32}
-  distill: {max_steps: 480, steps: 4}
+  distill: {max_steps: 300, steps: 4}
   when:
     TextDataModule:
       evaluation:
@@ -24,6 +24,8 @@ quickstart:
     sweep:
       - {steps: [8]}
       - {steps: [32], rule: [euler], gamma: [0.0]}
+  distill:
+    sweep: {steps: [1, 2, 4, 8]}
 
 smoke:
   model:

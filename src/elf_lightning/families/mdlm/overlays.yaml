@@ -12,11 +12,13 @@ pairs:
 tiny:
   model:
     network: {depth: 3, width: 192, heads: 4}
-  distill: {rounds: [8, 4, 2]}
+  distill: {rounds: [8, 4, 2], max_steps: 100}
 
 quickstart:
   evaluation:
     sweep: {steps: [8, 32]}
+  distill:
+    sweep: {steps: [1, 2, 4, 8]}
 
 smoke:
   model:
