@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from elf_lightning import Pipeline
+from elf_lightning import Pipeline, TextDataModule
 from elf_lightning.tokenizer import Tokenizer
 from tests.running import NO_SAMPLES, elf, fit, refusal
 
@@ -52,3 +52,9 @@ def test_a_table_takes_any_tokenizer(jobs):
     flags = ["--model.embedder", "LearnedTable", "--data.tokenizer", "distilbert/distilbert-base-uncased"]
     pipeline = Pipeline.from_pretrained(fit("run", *jobs["text"], *flags, *NO_SAMPLES))
     assert pipeline.tokenizer.special.eos == 102 and len(pipeline(num_samples=2)) == 2
+
+
+@pytest.mark.parametrize("lossless", [True, False])
+def test_only_a_stock_tokenizer_loses_characters_and_the_summary_names_them(lossless):
+    rows = TextDataModule(["Öl and {x}"], hold_out=0, lossless=lossless).rows("train")
+    assert any("'{}Ö'" in remark for remark in rows.remarks()) != lossless

@@ -122,6 +122,11 @@ class Rows:
             remarks = [" ".join([*remarks, f"The first is {summary['first_flaw']}"])]
         if summary.get("blank"):
             remarks.append(f"Blank rows skipped: {summary['blank']:,}.")
+        if lost := summary.get("unreadable"):
+            remarks.append(
+                f"This tokenizer loses or changes characters, such as {lost[:40]!r}. "
+                "A new run keeps them with --data.lossless true."
+            )
         if summary.get("bytes", 0) > _MANY_BYTES:
             remarks.append(
                 f"{summary['bytes']:.0%} of the tokens are bytes of characters that the tokenizer has no token for. "

@@ -30,6 +30,7 @@ PROGRESS = "progress.json"
 _FILES = ("tokens.bin", "ends.bin", "parts.bin")
 _FLAWED_FROM_THE_START = 1000  # after so many, a column's name is wrong, and reading on would only take hours
 _ROWS_AT_A_TIME = 1024
+_EXAMPLES_CHECKED = 1000  # for characters that the tokenizer cannot read
 
 
 @dataclass
@@ -49,6 +50,7 @@ class _Progress:
     left_out: int = 0
     without_source: int = 0
     first_flaw: str = ""
+    characters: str = ""
     # Of what may be held out: where the last examples and their parts start, and the pairs' raw texts.
     starts: deque[int] = field(default_factory=deque)
     part_starts: deque[int] = field(default_factory=deque)
@@ -73,6 +75,9 @@ class Writer:
                 if not self._is_kept(one):
                     continue
                 self.progress.examples += 1
+                if self.progress.examples <= _EXAMPLES_CHECKED:
+                    seen = self.progress.characters + one.example.source + one.example.target
+                    self.progress.characters = "".join(sorted(set(seen)))
                 if self.layout.has_source:
                     self._add_pair(one, tokens, ends)
                 else:
@@ -178,6 +183,7 @@ class Writer:
             "paragraphs_cut": progress.paragraphs_cut / len(ends),
             "unknown": counts[:, tokenizer.special.unk].sum() / progress.tokens,
             "bytes": counts[:, tokenizer.byte_ids].sum() / progress.tokens,
+            "unreadable": tokenizer.unreadable([progress.characters]),
             "blank": progress.blank,
             "left_out": progress.left_out,
             "without_source": progress.without_source,
