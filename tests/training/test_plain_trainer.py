@@ -82,6 +82,15 @@ def test_a_run_continues_to_the_same_bits_from_whichever_hook_saved_it(data, lim
     assert "max_gradient_norm" in Path(logger.log_dir, "hparams.yaml").read_text()
 
 
+def test_a_trainer_that_is_given_more_epochs_keeps_the_average(data):
+    unbroken, model, twice = new_model(), new_model(), trainer(EMA(0.5), max_epochs=1)
+    trainer(EMA(0.5), max_epochs=2).fit(unbroken, data)
+    twice.fit(model, data)
+    twice.fit_loop.max_epochs = 2
+    twice.fit(model, data)
+    assert same_weights(unbroken.average.tensors, model.average.tensors)
+
+
 @pytest.mark.parametrize("make", [EMA, Checkpoints, partial(Generation, num_samples=2), Speed, Bar])
 def test_each_callback_works_alone_and_outside_the_main_thread(data, make):
     own, model = trainer(make(), max_steps=2), new_model()

@@ -149,6 +149,7 @@ def test_weights_that_do_not_fit_the_config(runs, jobs):
     assert "such as --config owt/elf_b" in refusal("generate", "--weights", FOLDER / "checkpoint_7")
     message = refusal("generate", "--weights", FOLDER / "checkpoint_7", "--config", "owt/elf_b")
     assert "'inputs.narrow.weight' is (8, 16) in the weights and (128, 512) in the config" in message
+    assert "of the family ELF, not of AR" in refusal("fit", "--weights", runs["text"], "--config", "baselines/ar")
     Path("flan.yaml").write_text("model: {embedder: {name: google/flan-t5-small}}")
     assert "model.embedder.name" in refusal("generate", "--weights", runs["pairs"], "--config", "flan.yaml")
     assert "a model for pairs, but the experiment is for text" in refusal(

@@ -8,10 +8,11 @@ from pathlib import Path
 from elf_lightning.data.loading import SPLITS
 from elf_lightning.errors import require
 from elf_lightning.recipe import Recipe
+from elf_lightning.settings.classes import name_of
 from elf_lightning.settings.files import known_experiments
 from elf_lightning.settings.flags import Flag
 from elf_lightning.settings.mappings import Settings, lookup, merge, select, without
-from elf_lightning.stages.experiment import Experiment, compose, with_absolute_paths
+from elf_lightning.stages.experiment import Experiment, compose, model_classes, with_absolute_paths
 from elf_lightning.weights import checkpoints
 from elf_lightning.weights.export import TRAINER_SETTINGS
 from elf_lightning.weights.loader import load_weights, locate
@@ -55,6 +56,9 @@ class Job:
 
     def experiment(self, pinned: Settings | None = None) -> Experiment:
         recipe = Recipe(self.configs, self.flags, self._inherited(), pinned or {})
+        if self.model:
+            own, asked = self.model.description.family, name_of(model_classes(recipe.model_name, recipe.parser)[0])
+            require(own == asked, f"{self.model.name} is a model of the family {own}, not of {asked}.")
         return Experiment.parse(compose(recipe), recipe.parser)
 
     def _inherited(self) -> Settings:

@@ -118,7 +118,8 @@ class LanguageModel(StoredModel):
     def on_fit_start(self) -> None:
         precision = self.trainer.precision
         require(precision in ("32-true", "bf16-mixed"), f"precision must be 32-true or bf16-mixed, not {precision}.")
-        if self.average:
+        # A Trainer that has taken steps before goes on with its run, and so with its average.
+        if self.average and (self._stored_average or not (self.global_step and self.average.tensors)):
             self.average.start(self.network, self._stored_average)
         self._stored_average = {}
 
@@ -213,6 +214,7 @@ class LanguageModel(StoredModel):
         It is whole on each rank, so using it needs no communication under FSDP. Every rank must call this.
         """
         network = self.network
+        require(self.is_built, "This model has been neither trained nor loaded.")
         if (self.average and self.average.tensors) or isinstance(self.trainer.strategy, ShardedStrategy):
             tensors = network.state_dict() | (self.average.tensors if self.average else {})
             network = empty_network(self.family, len(network.token_ids), self.tokenizer.special).eval()

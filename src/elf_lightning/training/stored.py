@@ -11,7 +11,7 @@ from torch import Tensor
 
 from elf_lightning.configurable import Configurable
 from elf_lightning.core import family as seam
-from elf_lightning.core.network import TOKEN_IDS, TokenNetwork
+from elf_lightning.core.network import TokenNetwork
 from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.data.layout import Layout
 from elf_lightning.data.modules import RowDataModule
@@ -84,6 +84,10 @@ class StoredModel(Configurable, LightningModule):
         return module.to(map_location) if isinstance(map_location, str | torch.device) else module
 
     @property
+    def is_built(self) -> bool:
+        return type(self.network) is not TokenNetwork
+
+    @property
     def data(self) -> RowDataModule:
         if self._data is None:
             raise ElfError("This model has been neither trained nor loaded.")
@@ -124,12 +128,12 @@ class StoredModel(Configurable, LightningModule):
         """Agree on the tokenizer with this data, and make or widen the network where that is needed."""
         if data is self._data and (self._flops_per_row is not None or not training):
             return
-        is_built = TOKEN_IDS in dict(self.network.named_buffers())
+        is_built = self.is_built
         start = self._as_weights() if is_built and self._flops_per_row is not None else self._weights
         settle_tokenizer(self.family, data, start, may_add_bytes=training and self.teaching is None)
         self.family.check(data.tokenizer, data.layout.length)
         before_tokenising()
-        if training or not is_built:
+        if training or (not is_built and data.is_prepared("train")):
             _ = data.steps_per_epoch, data.rows("validation")
             loaded, rows = self.network if is_built else None, data.rows("train")
             if not self.teaching:  # a student writes its teacher's tokens
