@@ -83,12 +83,12 @@ def test_a_run_continues_to_the_same_bits_from_whichever_hook_saved_it(data, lim
 
 
 def test_a_trainer_that_is_given_more_epochs_keeps_the_average(data):
-    unbroken, model, twice = new_model(), new_model(), trainer(EMA(0.5), max_epochs=1)
-    trainer(EMA(0.5), max_epochs=2).fit(unbroken, data)
+    model, twice = new_model(), trainer(EMA(1.0, warmup=False), max_epochs=1)
     twice.fit(model, data)
+    initial = {name: tensor.clone() for name, tensor in model.average.tensors.items()}
     twice.fit_loop.max_epochs = 2
     twice.fit(model, data)
-    assert same_weights(unbroken.average.tensors, model.average.tensors)
+    assert twice.global_step == 8 and same_weights(initial, model.average.tensors)
 
 
 @pytest.mark.parametrize("make", [EMA, Checkpoints, partial(Generation, num_samples=2), Speed, Bar])
