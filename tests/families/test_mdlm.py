@@ -51,21 +51,22 @@ def test_sampling_takes_the_recorded_steps(name):
     )
     unmasking.ancestral(state == MASK, uniform, end)
     assert torch.equal(state, values["sample"])
-    distinct = states.unique_consecutive(dim=0)
-    assert torch.equal(torch.stack(seen), distinct[(distinct == MASK).flatten(1).any(1)])
+    for row in range(2):
+        ours, theirs = (path[:, row].unique_consecutive(dim=0) for path in (torch.stack(seen), states))
+        assert torch.equal(ours[(ours == MASK).any(1)], theirs[(theirs == MASK).any(1)])
     assert len(seen) <= values.get("passes", steps)
 
 
 @torch.no_grad()
 def test_a_position_is_revealed_evenly_in_time():
-    network, state, counts = s.StandIn("mdlm"), torch.full((500, 8), MASK), []
+    network, state, counts = s.random_network(FAMILY, MASK), torch.full((100, 40), MASK), []
 
     def features(rows):
         counts.append((state == MASK).float().mean())
         return network(state[rows])
 
     Unmasking(state, network.unembedding, features, MDLMSampler(steps=4)).ancestral(
-        state == MASK, torch.rand(500, 8, 2)
+        state == MASK, torch.rand(100, 40, 2)
     )
     assert counts[:4] == pytest.approx([1, 0.75, 0.5, 0.25], abs=0.03)
 

@@ -12,6 +12,8 @@ from elf_lightning.errors import require, require_at_least, require_positive
 from elf_lightning.families.drawing import TokenSampler, draw_classes, over_logits
 from elf_lightning.families.rows import END
 
+_GREEDY = TokenSampler(temperature=0)
+
 
 @dataclass(frozen=True)
 class UnmaskingSampler(TokenSampler):
@@ -75,16 +77,19 @@ class Unmasking:
     def ancestral(self, masked: Tensor, uniform: Tensor, end: float = END) -> None:
         """A position is masked at time t with chance t, so its first uniform is the time at which it is revealed.
 
-        A row takes a pass only in the steps that reveal some of it, and only those positions get logits. What is
-        still masked at the `end` takes its most likely token.
+        The network does not see the time. So each pass takes every row to its own next step that reveals something,
+        and only those positions get logits. What is still masked at the `end` takes its most likely token.
         """
         steps = self.sampler.steps
         revealed_in = ((1 - uniform[..., 0]) / (1 - end) * steps).long().clamp(max=steps)
-        for step in revealed_in[masked].unique().tolist():
-            now = masked & (revealed_in == step)
-            sampler = self.sampler if step < steps else TokenSampler(temperature=0)
-            drawn = draw_classes(self.head, self._features_at(now), sampler, uniform[..., 1][now])
+        while masked.any():
+            now = masked & (revealed_in == revealed_in.masked_fill(~masked, steps).amin(1, keepdim=True))
+            features, is_late = self._features_at(now), revealed_in[now] == steps
+            drawn = draw_classes(self.head, features, self.sampler, uniform[..., 1][now])
+            if is_late.any():
+                drawn[is_late] = draw_classes(self.head, features[is_late], _GREEDY, uniform[..., 1][now][is_late])
             self._put(now, drawn)
+            masked = masked & ~now
 
     def by_confidence(self, masked: Tensor, earlier: Tensor) -> None:
         size = masked.sum(1)
