@@ -24,6 +24,11 @@ class Signal(Callback):
             os.kill(os.getpid(), getattr(signal, self.name))
 
 
+class SignalInValidation(Callback):
+    def on_validation_start(self, *_):
+        os.kill(os.getpid(), signal.SIGTERM)
+
+
 class NotFinite(Callback):
     def __init__(self, first: int, last: int):
         self.steps = range(first, last + 1)

@@ -11,7 +11,7 @@ import elf_lightning
 from elf_lightning import families
 from elf_lightning.core.family import Family
 from elf_lightning.errors import require
-from elf_lightning.settings.classes import Parameter, name_of, parameters, shipped_class, subclasses
+from elf_lightning.settings.classes import Parameter, is_ours, name_of, parameters, shipped_class, subclasses
 from elf_lightning.settings.files import Layer, interpolated, read_layers, read_settings
 from elf_lightning.settings.flags import Flag, apply
 from elf_lightning.settings.mappings import Settings, leaves, lookup, merge, strings, without
@@ -139,6 +139,6 @@ def _uses(settings: Settings, name: str, family: type[Family]) -> bool:
     load_shipped()
     ours = shipped_class(name)
     require(ours or "." in name, f"`when` names the unknown class '{name}'.")
-    names = set(map(name_of, subclasses(ours))) if ours else {name}
+    names = {name_of(cls) for cls in subclasses(ours) if is_ours(cls)} if ours else {name}
     used = {value for _, value in leaves(without(settings, "first_stage")) if isinstance(value, str)}
     return bool(names & (used | {name_of(family)}))

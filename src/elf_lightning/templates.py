@@ -97,11 +97,11 @@ class Prompt:
         spans: list[list[int]] = []
         at = len(self.ids[0])
         for ids in self.ids[1:]:
-            # Gaps that touch share their positions, and the first takes them all.
-            end = next((i for i in range(at, len(laid_out)) if laid_out[i] is not None), len(laid_out))
+            # Gaps that touch are one span, and so are a last gap and the rest of the row: an EOS ends all of it.
+            end = next((i for i in range(at, len(laid_out)) if laid_out[i] is not None), len(tokens))
             spans.append(tokens[at:end])
             at = end + len(ids)
-        spans.append([] if self.template.ends else tokens[len(laid_out) :])
+        spans.append([] if self.template.ends else tokens[at:])
 
         anchor, text = tokenizer.encode(["a"])[0], ""
         for own, span in zip(self.template.texts, spans, strict=True):

@@ -14,8 +14,12 @@ from elf_lightning.callbacks.checkpoints import keep_if_best
 from elf_lightning.data.cache import Cache
 from elf_lightning.evaluation.report import Point, Protocol, Report
 from elf_lightning.pipeline import RequestRows
+from elf_lightning.settings.mappings import differences
 from elf_lightning.stages import trainers
+from elf_lightning.weights.description import Description
 from tests.running import NO_SAMPLES, assert_same_run, checkpoint, elf, fault, fit, records, refusal, report
+
+TABLE = ["--model.embedder", "GaussianTable", "--model.embedder.width", 16]
 
 
 def write_pairs(name, rows):
@@ -230,3 +234,60 @@ def test_a_run_of_format_1_continues_by_its_same_command():
         fit("run", "--config", "quickstart", "--config", "same.yaml", "--trainer.max_steps", steps)
         assert checkpoint("run")["global_step"] == steps
     assert json.loads(checkpoint("run")["elf"])["data_digest"] == json.loads(torch.load(stored)["elf"])["data_digest"]
+
+
+def test_a_decoders_stage_of_format_1_keeps_the_default_mask_token():
+    stored = json.loads(torch.load(Path(__file__).parents[1] / "weights/stored/format-1/checkpoint.ckpt")["elf"])
+    stored["settings"]["model"]["objective"] = {"class_path": "DecoderObjective", "mask_token": 32099}
+    then = Description.from_json(json.dumps(stored), "first_stage").settings["model"]["objective"]
+    now = load_experiment("text", settings={"model.objective": "DecoderObjective"}).settings["model"]["objective"]
+    assert differences(then, now) == {}
+
+
+def test_a_projects_config_beside_a_checkpoints_folder_is_no_runs(jobs):
+    Path("checkpoints").mkdir()
+    Path("config.yaml").write_text(own := "trainer: {default_root_dir: run, max_steps: 1}  # mine\n")
+    elf("fit", *jobs["pairs"], "--config", "config.yaml", *NO_SAMPLES, *TABLE)
+    assert Path("config.yaml").read_text() == own and checkpoint("run")["global_step"] == 1
+
+
+@pytest.fixture
+def own_run(files):
+    """A run whose validation rows are held out of its training file."""
+    job = ["--config", "pairs", "--config", "smoke", "--trainer.max_steps", 1, *NO_SAMPLES, *TABLE]
+    return fit("own", *job, "--data.train", write_pairs("own.jsonl", records(files / "train.jsonl")))
+
+
+def test_unchanged_held_out_rows_are_scored_at_another_length(files):
+    job = ["--config", "text", "--config", "smoke", "--data.train", files / "text.txt", "--evaluation.judge", "null"]
+    run = fit("run", *job, "--trainer.max_steps", 1, *NO_SAMPLES, *TABLE)
+    elf("validate", "--weights", run, "--data.length", 48, "--evaluation.num_samples", 1, "--evaluation.sweep", "{}")
+    assert report(run)["protocol"]["length"] == 48
+
+
+def test_a_teachers_changed_data_is_refused_before_the_first_round(own_run):
+    write_pairs("own.jsonl", records("own.jsonl")[::-1])
+    job = ["distill", "--weights", own_run, "--evaluation.num_samples", 1, "--trainer.default_root_dir", "run"]
+    assert "training data has changed" in refusal(*job) and not Path("run").exists()
+
+
+def test_a_distillation_continues_past_a_round_that_was_stopped_early(own_run):
+    job = ["distill", "--weights", own_run, "--distill.rounds", "[4,2]", "--trainer.default_root_dir", "run"]
+    elf(*job, "--trainer.max_time", "00:00:01:00", *fault("TimeIsUp"))
+    elf(*job)
+    assert [checkpoint(f"run/steps-{steps}")["global_step"] for steps in (4, 2)] == [1, 2]
+
+
+def test_a_run_whose_time_is_up_says_how_to_go_on(own_run, monkeypatch):
+    job = ["--weights", own_run, "--trainer.max_steps", 9, "--trainer.max_time", "00:00:01:00"]
+    fit("run", *job, *fault("TimeIsUp"))
+    monkeypatch.setattr("elf_lightning.stages.stage.rank_zero_info", (said := []).append)
+    elf("fit", *job, "--evaluation.num_samples", 1, "--evaluation.sweep", "{}", "--trainer.default_root_dir", "run")
+    assert "Raise --trainer.max_time" in said[-1] and report("run")["step"] == 1
+
+
+def test_a_signal_in_a_rounds_last_validation_stops_the_job(own_run):
+    job = ["distill", "--weights", own_run, "--trainer.val_check_interval", 2, "--trainer.default_root_dir", "run"]
+    with pytest.raises(SystemExit, match="143"):
+        elf(*job, "--distill.rounds", "[4,2]", *fault("SignalInValidation"))
+    assert checkpoint("run/steps-4")["global_step"] == 2 and not Path("run/steps-2").exists()

@@ -15,7 +15,7 @@ from elf_lightning.core.consensus import consensus
 from elf_lightning.core.prompts import with_prompts
 from elf_lightning.core.randomness import Purpose, row_rng
 from elf_lightning.data.layout import Layout
-from elf_lightning.templates import Template, literal
+from elf_lightning.templates import Prompt, Template, literal
 from tests.recorded import T5_SPECIAL
 from tests.running import NO_SAMPLES, checkpoint, elf, fit, records, refusal, report
 
@@ -43,6 +43,13 @@ def test_a_gap_has_its_tokens_and_a_range_varies_with_the_sample(writer):
     assert {row.count(None) for row in rows} == {1, 2, 3, 4}
     for sample, row in zip(batch, rows, strict=True):
         assert sample.text.startswith(writer.tokenizer.decode([sample.tokens[: row.count(None)]])[0] + " Zebra")
+
+
+def test_a_text_that_ends_within_its_last_gap_does_not_go_on(writer):
+    tokenizer = writer.tokenizer
+    prompt, eos = Prompt.of("the <gap:2>", tokenizer, 32), tokenizer.special.eos
+    row, tokens = prompt.lay_out(row_rng(Purpose.PROMPTS, 0, 0), eos), tokenizer.encode(["the dog", "cat"])
+    assert prompt.text(row, [*tokens[0], eos, *tokens[1]], tokenizer, False) == "the dog"
 
 
 def test_a_prompt_and_its_guidance_change_the_sample(writer):

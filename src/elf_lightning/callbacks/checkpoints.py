@@ -91,6 +91,7 @@ class Checkpoints(Checkpoint):
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.save(trainer)
         self._tried_step = None
+        signals.stop_if_received(trainer)  # one that came in the last validation must stop the job's next stage
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         """Several ranks cannot save now: the others may be waiting anywhere."""

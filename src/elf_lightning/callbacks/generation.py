@@ -28,6 +28,7 @@ from elf_lightning.settings.slots import describe
 from elf_lightning.templates import Template
 from elf_lightning.training.module import LanguageModel, language_model
 from elf_lightning.weights import checkpoints
+from elf_lightning.weights.description import without_own_metrics
 
 _FOR_PAIRS = ("bleu", "bleu_cased", "chrf", "rouge1", "rouge2", "rougeL")
 _FOR_TEXT = ("mauve", "self_bleu", "copied")
@@ -150,8 +151,8 @@ class Generation(Configurable, Callback):
         return same_points and report.protocol == self.protocol(model, "validation")
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        settings = without(describe(self, Generation), "class_path", "metrics")
-        language_model(pl_module).ledger.add_section("evaluation", settings)
+        settings = without_own_metrics({"evaluation": without(describe(self, Generation), "class_path")})
+        language_model(pl_module).ledger.add_section("evaluation", settings["evaluation"])
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.check(language_model(pl_module), "validation")
@@ -196,7 +197,9 @@ class Generation(Configurable, Callback):
         to_caller = model.trainer.state.fn != "fit" and not model.ledger.settings
         for name, value in figures.items():
             on_bar = name == report.protocol.quality and name in own.figures
-            model.log(f"{section}/{name}", float(value), on_bar, None if to_caller else False, sync_dist=sync_dist)
+            # All ranks have the same value. Their mean could overflow.
+            options: dict[str, Any] = {"sync_dist": sync_dist, "reduce_fx": "max"}
+            model.log(f"{section}/{name}", float(value), on_bar, None if to_caller else False, **options)
 
     def _while_training(self, trainer: Trainer, model: LanguageModel, is_last: bool) -> None:
         if self.counts["validation"] == 0 or self._tried_step == trainer.global_step:

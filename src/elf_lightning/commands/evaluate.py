@@ -21,6 +21,10 @@ def main(command: str, words: Sequence[str]) -> None:
     folder = job.folder(f"-{command}", of_the_model=True)
     # A run's own frontier and metrics are always the EMA's.
     stage = Stage(job.experiment(job.model.description.predates), folder / "raw_weights" if job.raw_weights else folder)
+    if stage.generation.prompt_tokens is None and not stage.data.layout.has_source:
+        stated, used = vars(stage.model.sampler), vars(stage.model.sampler.unconditional())
+        for name in (key.removeprefix("sampler.") for key, _ in job.flags):
+            require(stated.get(name) == used.get(name), f"--sampler.{name} needs --evaluation.prompt_tokens.")
     report = stage.evaluate(job.model, split)
     say(summary(report, stage.generation.shown, stage.generation.paper_system))
     for name, words in ("perplexity", "is"), ("perplexity_bound", "is at most about"):

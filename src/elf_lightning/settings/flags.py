@@ -6,7 +6,7 @@ from typing import Any
 
 from elf_lightning.errors import ElfError, require
 from elf_lightning.settings.files import read_yaml
-from elf_lightning.settings.mappings import Settings, lookup, merge, nest, normalised
+from elf_lightning.settings.mappings import REPLACED_WHOLE, Settings, lookup, merge, nest, normalised
 
 #: A dotted key and its value. A key that ends in + adds to a list.
 Flag = tuple[str, Any]
@@ -42,9 +42,15 @@ def _value(text: str) -> Any:
 
 
 def apply(settings: Settings, flags: Sequence[Flag]) -> Settings:
+    sweeps: dict[str, Settings] = {}  # flags replace the files' sweep, but not each other's axes
     for key, value in flags:
         parent, _, name = key.rpartition(".")
-        if key.endswith("+"):
+        if name in REPLACED_WHOLE:
+            sweeps[key] = value if isinstance(value, dict) else {}
+        if parent.rpartition(".")[2] in REPLACED_WHOLE and not key.endswith("+"):
+            sweeps[parent] = sweeps.get(parent, {}) | {name: value}
+            key, value = parent, sweeps[parent]
+        elif key.endswith("+"):
             key, old = key[:-1], lookup(settings, key[:-1]) or []
             value = [part for own in (old, value) for part in (own if isinstance(own, list) else [own])]
         elif parent and isinstance(listed := lookup(settings, parent), list) and listed:  # a setting of the last one

@@ -8,7 +8,7 @@ from typing import Any
 
 Settings = dict[str, Any]
 
-_REPLACED_WHOLE = ("sweep", "test_sweep")
+REPLACED_WHOLE = ("sweep", "test_sweep")
 
 
 def nest(key: str, value: Any) -> Settings:
@@ -33,7 +33,7 @@ def merge(base: Settings, *layers: Settings) -> Settings:
 
 
 def _merged(key: str, old: Any, new: Any) -> Any:
-    if key in _REPLACED_WHOLE:
+    if key in REPLACED_WHOLE:
         return new
     if isinstance(new, dict) and isinstance(old, dict | str):
         return merge({"class_path": old} if isinstance(old, str) else old, new)
@@ -60,7 +60,7 @@ def without(settings: Settings, *keys: str) -> Settings:
 def leaves(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Every (dotted key, value) that is not itself a mapping of settings."""
     for key, value in settings.items():
-        if isinstance(value, dict) and key not in _REPLACED_WHOLE:
+        if isinstance(value, dict) and key not in REPLACED_WHOLE:
             yield from leaves(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value

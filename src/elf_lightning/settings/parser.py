@@ -86,6 +86,8 @@ class Parser:
             elements = [self.parse(element, part, key) for part in value]
             values = [own.value for own in elements]
             return Parsed(tuple(values) if origin is tuple else values, [own.settings for own in elements])
+        if origin is Iterable and isinstance(value, Iterable) and not isinstance(value, str | dict):
+            return Parsed(value, None)  # handed in from Python, such as a `datasets.Dataset`
         raise _OtherType
 
     def _object(self, slot: Slot, value: Any, key: str, default: Any) -> Parsed:

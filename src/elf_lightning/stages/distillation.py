@@ -13,7 +13,7 @@ from elf_lightning.core.rounds import Round, Rounds
 from elf_lightning.errors import ElfError, require
 from elf_lightning.evaluation.report import Report
 from elf_lightning.settings.classes import name_of, subclasses
-from elf_lightning.settings.mappings import Settings, merge
+from elf_lightning.settings.mappings import Settings, merge, select
 from elf_lightning.stages.experiment import Experiment
 from elf_lightning.stages.folders import owning, predates
 from elf_lightning.stages.job import Job
@@ -47,6 +47,9 @@ def distil(job: Job, root: Path) -> Iterator[tuple[Path, list[Report]]]:
             stage.model.ledger.keep(kept)
             return stage
 
+        def teacher_stage() -> Stage:
+            return Stage(experiment.changed(changes[0], {"evaluation": {"paper_system": None}}), root / "teacher")
+
         def teacher_of(number: int) -> Weights:
             return load_weights(folders[number - 1]) if number and method.learns_from_last_student else original
 
@@ -61,11 +64,15 @@ def distil(job: Job, root: Path) -> Iterator[tuple[Path, list[Report]]]:
             resume.check_origin(load_weights(folders[number - 1], raw=method.carries_optimizer) if number else original)
             stage.model.load(resume.weights)
             stage.model.meet(stage.data, training=False)
+            # With the length that it had, a round that ended short of it was stopped by a callback or by the time.
+            lengths = [select(own, *_LENGTH) for own in (resume.weights.description.settings, stage.settings)]
             require(
-                later is None or resume.step >= stage.steps,
+                later is None or resume.step >= stage.steps or lengths[0] == lengths[1],
                 f"{folders[number]} would train on to step {stage.steps:,}, but the next round has begun from its step "
                 f"{resume.step:,}. {_NEW_FOLDER}",
             )
+
+        teacher_stage().check_held_out(original)  # the teacher is scored only after the first round
 
         reports: list[Report] = []
         stages: list[Stage] = []
@@ -75,16 +82,16 @@ def distil(job: Job, root: Path) -> Iterator[tuple[Path, list[Report]]]:
             stages = [*stages[-1:], stage_of(number, teacher_of(number))]  # the one before has caches to share
             carried = [CarryOver(locate(str(folders[number - 1])))] if number and method.carries_optimizer else []
             with owning(folders[number]):
-                stages[-1].fit(start, extra=carried)
+                stages[-1].fit(start, extra=carried, is_final=number + 1 in begun)
             start = load_weights(folders[number], raw=method.carries_optimizer)
             if report := stages[-1].generation.report:
                 if not reports:
-                    own = experiment.changed(changes[number], {"evaluation": {"paper_system": None}})
-                    reports.append(Stage(own, root / "teacher").report_on(original))
+                    reports.append(teacher_stage().report_on(original))
                 reports.append(replace(report, name=f"{round.steps}-step student"))
             yield folders[number], reports
 
 
+_LENGTH = ("trainer.max_steps", "trainer.max_epochs")
 _NEW_FOLDER = "For a new distillation, name another folder with --trainer.default_root_dir."
 
 

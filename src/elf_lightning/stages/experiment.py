@@ -125,4 +125,8 @@ def load_experiment(*configs: str | Path, settings: Mapping[str, Any] | None = N
         settings: Values over the files, by the dotted names of the flags: `{"data.train": "my.txt"}`.
     """
     recipe = Recipe([str(config) for config in configs], list(normalised(dict(settings or {})).items()))
-    return Experiment.parse(compose(recipe), recipe.parser)
+    experiment = Experiment.parse(compose(recipe), recipe.parser)
+    # No checkpoint should carry examples that were handed in from memory.
+    in_memory = [split for split in SPLITS if isinstance(experiment.settings["data"].get(split), list)]
+    experiment.model.ledger.adopt(merge(experiment.settings, {"data": dict.fromkeys(in_memory)}))
+    return experiment

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from elf_lightning.data.loading import SPLITS
 from elf_lightning.errors import require
-from elf_lightning.recipe import Recipe
-from elf_lightning.settings.classes import name_of
-from elf_lightning.settings.files import known_experiments
+from elf_lightning.recipe import Recipe, load_shipped
+from elf_lightning.settings.classes import name_of, parameters, shipped_class
+from elf_lightning.settings.files import Layer, known_experiments
 from elf_lightning.settings.flags import Flag
 from elf_lightning.settings.mappings import Settings, lookup, merge, select, without
+from elf_lightning.settings.slots import arguments
 from elf_lightning.stages.experiment import Experiment, compose, model_classes, with_absolute_paths
 from elf_lightning.weights import checkpoints
 from elf_lightning.weights.export import TRAINER_SETTINGS
@@ -65,10 +66,8 @@ class Job:
         if self.model is None:
             return {}
         stored = select(self.model.description.settings, *_INHERITED)
-        stated, data = lookup(with_absolute_paths(self._own.stated()), "data"), stored["data"]
-        changed = {
-            name for name, value in (stated if isinstance(stated, dict) else {}).items() if value != data.get(name)
-        }
+        data = stored["data"]
+        changed = {name for name, value in self._stated_data(data["class_path"]).items() if value != data.get(name)}
         # A file of sources goes with its file of targets, and other training data not with the old validation data.
         stale = [name for split in SPLITS if changed & (pair := {split, f"{split}_targets"}) for name in pair]
         if self.weights and "train" in changed:
@@ -81,14 +80,21 @@ class Job:
             stored = merge(without(stored, "data.format"), {"data": {"lossless": True, "paper_outputs": False}})
         return stored
 
+    def _stated_data(self, stored_class: str) -> Settings:
+        """What the user says of the data. Naming another class, such as WMT14, also names its splits."""
+        stated = lookup(with_absolute_paths(self._own.stated()), "data")
+        stated = stated if isinstance(stated, dict) else {}
+        load_shipped()
+        named = shipped_class(str(stated.get("class_path"))) if stated.get("class_path") != stored_class else None
+        return select(arguments(parameters(named), {}) if named else {}, *SPLITS) | stated
+
     def folder(self, suffix: str = "", of_the_model: bool = False) -> Path:
         """The folder that the user named, else the model's own run if that is asked for, else one under `runs`."""
         named = lookup(Recipe(flags=self.flags).stated(), "trainer.default_root_dir")
         for layer in reversed(self._own.layers):
             if not named and (named := lookup(layer.settings, "trainer.default_root_dir")):
                 # A run's own config means that run, wherever it has been moved.
-                is_a_runs = layer.path.name == "config.yaml" and layer.path.with_name(checkpoints.FOLDER).is_dir()
-                named = layer.path.parent if is_a_runs else named
+                named = layer.path.parent if _is_a_runs_own(layer) else named
         if named and "${" in str(named):
             named = self.experiment().trainer_options["default_root_dir"]
         if named:
@@ -105,3 +111,10 @@ class Job:
         parts = [Path(c).stem if Path(c).suffix else c for c in self.configs if not c.startswith("hardware/")]
         parts += [Path(self.weights).stem] if self.weights and not parts else []
         return "-".join(parts).replace("/", "_") or "run"
+
+
+def _is_a_runs_own(layer: Layer) -> bool:
+    """A project may have a `config.yaml` beside a `checkpoints` folder too, but only a run's states every section."""
+    is_complete = layer.settings.keys() >= {"seed", "model", "data", "sampler", "ema", "checkpoints", "first_stage"}
+    saved = checkpoints.latest(layer.path.with_name(checkpoints.FOLDER))
+    return layer.path.name == "config.yaml" and is_complete and saved is not None

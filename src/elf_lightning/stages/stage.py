@@ -47,8 +47,17 @@ class Stage:
         require(max(limits) > 0, "The run has no length. Set --trainer.max_steps or --trainer.max_epochs.")
         return min(limit for limit in limits if limit > 0)
 
-    def fit(self, start: Weights | None = None, asked: Weights | None = None, extra: Sequence[Callback] = ()) -> None:
-        """Train from new weights or from `start`, or continue this folder's run or the checkpoint `asked`."""
+    def fit(
+        self,
+        start: Weights | None = None,
+        asked: Weights | None = None,
+        extra: Sequence[Callback] = (),
+        is_final: bool = False,
+    ) -> None:
+        """Train from new weights or from `start`, or continue this folder's run or the checkpoint `asked`.
+
+        A run that `is_final` takes no more steps, even if a callback had stopped it early.
+        """
         resume, changes = self.resume(asked)
         done, options = resume.step if resume else 0, self._options(self.folder)
         trainer = make_trainer(options, [*extra, *self.experiment.callbacks], training=True, first_step=done)
@@ -67,12 +76,8 @@ class Stage:
             resume.check_data(self.data.rows("train").digest)
         if changes:
             rank_zero_info(f"Applying changed settings: {'; '.join(changes)}")
-        if resume and done >= self.steps:
-            rank_zero_info(f"{resume.path} has finished its {self.steps:,} steps. Raise --trainer.max_steps to go on.")
-            if self.generation.counts["validation"]:  # it may have been stopped in its last evaluation
-                report = self.report_on(resume.weights)
-                if is_first_process():
-                    keep_if_best(self.folder / checkpoints.FOLDER, report)
+        if resume and (is_final or done >= self.steps):
+            self._finish(resume, "" if is_final else " Raise --trainer.max_steps to go on.")
             return
         steps, weights = self.steps, sum(p.numel() for p in self.model.network.parameters())
         self.generation.check(self.model, "validation")
@@ -83,6 +88,15 @@ class Stage:
             write_text(self.folder / "config.yaml", yaml.safe_dump(self.settings, sort_keys=False))
         rank_zero_info(f"Training {weights:,} parameters from step {done:,} to {steps:,} in {self.folder}")
         trainer.fit(self.model, datamodule=self.data, ckpt_path=resume.path if resume else None, weights_only=True)
+        if resume and trainer.global_step == done:
+            self._finish(resume, " Its time is up, counted over all its jobs. Raise --trainer.max_time to go on.")
+
+    def _finish(self, resume: Resume, advice: str) -> None:
+        rank_zero_info(f"{resume.path} has finished its {resume.step:,} steps.{advice}")
+        if self.generation.counts["validation"]:  # it may have been stopped in its last evaluation
+            report = self.report_on(resume.weights)
+            if is_first_process():
+                keep_if_best(self.folder / checkpoints.FOLDER, report)
 
     def _load_judge_before_long_work(self) -> None:
         """A judge that cannot be loaded should not show only after hours of tokenising a hub's set."""
@@ -117,17 +131,33 @@ class Stage:
         return self.folder / "evaluations" / f"{split}-{''.join(c if c.isalnum() else '-' for c in label)}"
 
     def _take(self, weights: Weights, split: str) -> None:
+        self.check_held_out(weights, split)
+        self.generation.check(self.model, split)
+
+    def check_held_out(self, weights: Weights, split: str = "validation") -> None:
+        """Load the weights, and refuse to hold rows out of their training data if that has changed."""
         self.model.load(weights)
         self.model.meet(self.data, training=False)
         description = weights.description
         is_own_data = lookup(description.settings, "data.train") == self.settings["data"].get("train")
-        if is_own_data and description.data_digest and self.data.origin(split)[0] == "train":
+        is_scored = self.generation.counts[split] != 0
+        if is_scored and is_own_data and description.data_digest and self.data.origin(split)[0] == "train":
             require(
-                not self.data.is_prepared(split) or self.data.rows("train").digest == description.data_digest,
+                not self.data.is_prepared(split) or self._holds_out_as_in_training(weights),
                 f"The training data has changed since {weights.name} was saved, so the rows that it holds out now may "
                 f"be ones that the model was trained on. Name the rows to score with --data.{split}.",
             )
-        self.generation.check(self.model, split)
+
+    def _holds_out_as_in_training(self, weights: Weights) -> bool:
+        rows = trained = self.data.rows("train")
+        lengths = {name: lookup(weights.description.settings, f"data.{name}") for name in ("length", "source_length")}
+        lengths = {name: length for name, length in lengths.items() if length != self.settings["data"].get(name)}
+        if lengths:  # the digest is of rows, so the same text has another at another length
+            data = self.experiment.changed({"data": lengths}).data
+            data.use_tokenizer(self.data.tokenizer)
+            trained = data.rows("train")
+        holds_out_no_more: bool = rows.summary["held_out"] <= trained.summary["held_out"]
+        return trained.digest == weights.description.data_digest and holds_out_no_more
 
     def _options(self, folder: Path) -> dict[str, object]:
         return self.experiment.trainer_options | {"default_root_dir": str(folder.absolute())}

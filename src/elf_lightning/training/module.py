@@ -20,6 +20,7 @@ from elf_lightning.errors import ElfError, require, require_positive
 from elf_lightning.layers.compilation import accelerate, blocks_of, has_bf16
 from elf_lightning.pipeline import Pipeline
 from elf_lightning.settings.parser import build
+from elf_lightning.settings.slots import class_and_arguments
 from elf_lightning.training.health import Step, StepWatch
 from elf_lightning.training.optimizers import TOKEN_TABLES, Muon, NamedParameters, normalise_gradients, skip_unless
 from elf_lightning.training.schedule import Schedule
@@ -70,6 +71,10 @@ class LanguageModel(StoredModel):
     ) -> None:
         super().__init__(family, vocabulary, sampler, seed)
         require_positive(max_gradient_norm=max_gradient_norm, micro_batch_size=micro_batch_size)
+        require(
+            isinstance(class_and_arguments(optimizer)[0], type),
+            "A checkpoint cannot describe a function as the optimizer. Give a class, or a functools.partial of one.",
+        )
         # A bad setting should stop the run before its data is prepared.
         build(optimizer, {}, "model.optimizer", [("probe", torch.zeros(1, 1))])
         # A Lightning batch is a rank's part of a global batch, so steps mean the same on any hardware.
@@ -255,7 +260,8 @@ class LanguageModel(StoredModel):
         for tag, value in tagged.items():
             self.log(tag, value, prog_bar=tag == "validation/loss", batch_size=1, sync_dist=True)
         if self.loggers and (self.trainer.state.fn == "fit" or self.ledger.settings):
-            self.log("step", float(self.describe().step), batch_size=1, sync_dist=True)
+            # A mean over the ranks could round to just below the step.
+            self.log("step", float(self.describe().step), batch_size=1, sync_dist=True, reduce_fx="max")
 
     def _held_out_losses(self, network: TokenNetwork, batch: Batch) -> Losses:
         losses = self.family.losses(network, batch, self.seed, None)

@@ -6,13 +6,18 @@ from typing import Any
 
 from elf_lightning import __version__
 from elf_lightning.errors import ElfError, first_line, require
-from elf_lightning.settings.mappings import Settings, lookup, merge, nest
+from elf_lightning.settings.mappings import Settings, lookup, merge, nest, without
 
 FORMAT_VERSION = 2
 # What format 1 did, in the settings that came later.
 _BEFORE_2 = {"data": {"format": 1, "lossless": False}, "model": {"prompt_share": 0.0}}
 # Its defaults that are written otherwise now.
-_SAME_MEANING = {"data.tokenizer": ("google-t5/t5-small", None), "trainer.enable_autolog_hparams": (False, True)}
+_SAME_MEANING = {
+    "model.class_path": (None, "ELF"),
+    "model.objective.mask_token": (32099, None),
+    "data.tokenizer": ("google-t5/t5-small", None),
+    "trainer.enable_autolog_hparams": (False, True),
+}
 
 
 @dataclass(frozen=True)
@@ -69,6 +74,12 @@ class Description:
             return description
         except (json.JSONDecodeError, AttributeError, KeyError, TypeError) as error:
             raise ElfError(f"{name} has a damaged description: {first_line(error)}") from error
+
+
+def without_own_metrics(settings: Settings) -> Settings:
+    """So that a model can be evaluated where the classes of its maker's metrics are not at hand."""
+    ranks_by_one = lookup(settings, "evaluation.quality") in (lookup(settings, "evaluation.metrics") or ())
+    return without(settings, "evaluation.metrics", *["evaluation.quality"] * ranks_by_one)
 
 
 def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:

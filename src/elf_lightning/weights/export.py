@@ -14,7 +14,7 @@ from elf_lightning.data.layout import Layout
 from elf_lightning.errors import require
 from elf_lightning.settings.mappings import Settings, leaves, lookup, merge, select, without
 from elf_lightning.settings.slots import describe
-from elf_lightning.weights.description import Description
+from elf_lightning.weights.description import Description, without_own_metrics
 from elf_lightning.weights.model import Weights, settings_of
 
 CONFIG, TENSORS, TOKENIZER = "config.json", "model.safetensors", "tokenizer.json"
@@ -51,8 +51,9 @@ def _shareable(settings: Settings) -> Settings:
     private = {
         name: None for name, value in kept["data"].items() if isinstance(value, str) and not name.endswith(public)
     }
+    private |= {name: None for name in ("train", "validation", "test") if isinstance(kept["data"].get(name), list)}
     judge = {"judge": None} if _is_path(lookup(kept, "evaluation.judge")) else {}
-    return without(merge(kept, {"data": private, "evaluation": judge}), "evaluation.metrics")
+    return without_own_metrics(merge(kept, {"data": private, "evaluation": judge}))
 
 
 def _is_path(value: object) -> bool:
