@@ -45,7 +45,9 @@ def test_a_student_describes_itself_and_holds_no_teacher(distilled, runs):
     assert description["cost"]["earlier_operations"] > teacher.description.cost["operations"]
     assert saved["state_dict"].keys() == checkpoint(runs["text"])["state_dict"].keys()
     assert saved["optimizer_states"][0]["param_groups"][0]["step"] == 3
-    assert Pipeline.from_pretrained(distilled / "steps-1").sampler == Sampler(steps=1, gamma=1.5, guidance=2.5)
+    assert Pipeline.from_pretrained(distilled / "steps-1").sampler == Sampler(
+        1, gamma=1.5, guidance=2.5, source_guidance=2.0
+    )
 
 
 def test_the_report_has_the_teacher_and_every_student_with_entropy(distilled):
