@@ -98,6 +98,7 @@ def test_two_processes_agree_with_one(jobs, runs, distilled, strategy):
 def test_bad_input_stops_before_training(jobs, runs, distilled):
     job = command(jobs, runs, "text", "run")
     assert "Name the teacher with --weights" in refusal("distill", *jobs["text"])
+    assert "--sampler.steps has no effect here" in refusal(*job, "--sampler.steps", 3)
     assert "a model for pairs" in refusal(*job, "--weights", runs["pairs"])
     assert "model.embedder" in refusal(*job, "--model.embedder", "GaussianTable")
     assert "A round of 4 steps does not divide" in refusal(*job, "--distill.teacher_steps", 6)

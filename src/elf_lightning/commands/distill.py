@@ -30,6 +30,12 @@ def main(command: str, words: Sequence[str]) -> None:
     method = method_of(find_family(job.model.description.family, Recipe(job.configs, job.flags).parser))
     in_a_round = {f"{section}.{own.name}": f"distill.{own.name}" for section in _SECTIONS for own in fields(method)}
     job = replace(job, flags=arguments.renamed(job.flags, in_a_round))
+    for key, value in job.flags:
+        require(
+            key not in ("sampler.steps", "evaluation.every_n_steps") or value is None,
+            f"--{key} has no effect here: each student is evaluated at the end of its round, at its own steps and at "
+            "those of --distill.sweep.",
+        )
     quiet_transformers()
     root = last = job.folder("-distilled")
     for last, reports in distil(job, root):  # noqa: B007
