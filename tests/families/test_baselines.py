@@ -2,7 +2,11 @@
 
 import json
 import math
+import os
+import shutil
+import sys
 from copy import deepcopy
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,10 +20,11 @@ from elf_lightning import load_experiment
 from elf_lightning.core.losses import mean_loss, total
 from elf_lightning.data.layout import Layout
 from elf_lightning.layers import chunked
+from elf_lightning.layers.compilation import accelerate
 from elf_lightning.settings.files import known_experiments
 from elf_lightning.weights.model import empty_network
 from tests.families import standins as s
-from tests.running import NO_SAMPLES, elf, events, finish, fit, refusal, report, start
+from tests.running import NO_SAMPLES, elf, events, fit, refusal, report, start
 
 NAMES = ["ar", "mdlm", "duo", "e2d2", "flm"]
 DISTILLED = ["mdlm", "duo", "flm"]
@@ -146,19 +151,31 @@ def test_distilling_long_rows_takes_at_most_twice_the_memory_of_training(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_elf_bs_size_steps_and_samples_within_12_gb(name, shared):
-    job = ["--config", "text", "--config", f"baselines/{name}", "--data.train", shared / "openwebtext"]
-    job += [
-        "--trainer.max_steps",
-        2,
-        "--data.batch_size",
-        2,
-        "--data.loss_rows",
-        1,
-        "--trainer.default_root_dir",
-        "run",
-    ]
-    job += ["--evaluation.num_samples", 1, "--evaluation.sweep", "null", "--evaluation.judge", "null"]
-    finish(start("fit", *job, *["--sampler.steps", 1] * (name != "ar")))
-    peak = max(event.value for event in events("run").Scalars("speed/peak_memory_gb"))
+    job = f"--config text --config baselines/{name} --trainer.default_root_dir run --trainer.max_steps 1"
+    job += " --data.batch_size 2 --data.loss_rows 1 --model.schedule.warmup_steps 0"
+    job += " --evaluation.num_samples 1 --evaluation.sweep null --evaluation.judge null"
+    process = start(
+        "fit", *job.split(), "--data.train", shared / "openwebtext", *["--sampler.steps", 1] * (name != "ar")
+    )
+    output, (_, status, usage) = process.stdout.read(), os.wait4(process.pid, 0)
+    assert status == 0, output
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
     print(f"{name}: {peak:.2f} GB")
     assert report("run")["protocol"]["length"] == 1024 and peak < 12
+    shutil.rmtree("run")  # its checkpoint takes 1.5 GB
+
+
+@pytest.mark.parametrize("name", ["ar", "e2d2"])
+def test_blocks_with_masks_compile_whole_and_run_in_bf16(name, monkeypatch):
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
+    family, batch = family_of(name), s.random_rows()
+    network = s.random_network(family)
+    plain = mean_loss(family.losses(network, batch, 0, 0)).item()
+    accelerate(network, bf16=True, compile_blocks=True, checkpoint_activations=True)
+    loss = mean_loss(family.losses(network, batch, 0, 0))
+    loss.backward()
+    assert loss.item() == pytest.approx(plain, rel=0.02)
+    with torch.no_grad():
+        tokens = family.sample(network, batch, family.Sampler(), s.rngs_of(batch))
+    assert torch.equal(tokens[batch.is_source], batch.tokens[batch.is_source])
+    torch.compiler.reset()

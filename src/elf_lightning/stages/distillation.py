@@ -43,7 +43,9 @@ def distil(job: Job, root: Path) -> Iterator[tuple[Path, list[Report]]]:
 
         def stage_of(number: int, teacher: Weights) -> Stage:
             stage = Stage(experiment.changed(changes[number]), folders[number])
-            stage.model.learn(Lesson(method, plan[number], teacher))
+            before = folders[:number] if method.carries_optimizer else []
+            carried = sum(load_weights(folder).description.step for folder in before)
+            stage.model.learn(Lesson(method, plan[number], teacher, carried))
             stage.model.ledger.keep(kept)
             return stage
 
@@ -51,7 +53,8 @@ def distil(job: Job, root: Path) -> Iterator[tuple[Path, list[Report]]]:
             return Stage(experiment.changed(changes[0], {"evaluation": {"paper_system": None}}), root / "teacher")
 
         def teacher_of(number: int) -> Weights:
-            return load_weights(folders[number - 1]) if number and method.learns_from_last_student else original
+            is_last_student = number and method.learns_from_last_student
+            return load_weights(folders[number - 1], raw=method.carries_optimizer) if is_last_student else original
 
         # A round that trains on would pull the ground from under those after it, so that is refused before any write.
         begun = [number for number, folder in enumerate(folders) if any(folder.glob("checkpoints/*.ckpt"))]

@@ -10,9 +10,12 @@ from elf_lightning.weights.model import Weights
 
 @dataclass(frozen=True)
 class Lesson:
+    """`carried_steps` are those of earlier rounds whose average goes on in this one, so that its warm-up does too."""
+
     method: Rounds
     round: Round
     teacher: Weights
+    carried_steps: int = 0
 
     @property
     def record(self) -> Settings:

@@ -179,7 +179,8 @@ class LanguageModel(StoredModel):
             optimizer.zero_grad()
             self._steps_done += 1
             if self.average:
-                self.average.update(self.network, self._steps_done)
+                carried = self.teaching.lesson.carried_steps if self.teaching else 0
+                self.average.update(self.network, carried + self._steps_done)
             self.is_updating = False
         self.steps.add(Step(self._steps_done, losses, norm, lr))
         if self.device.type == "cpu" or self.is_logging_step:  # on a GPU the host runs ahead in between
