@@ -3,7 +3,7 @@ runs:
   elf_b: fit --config owt/elf_b
   elf_m: fit --config owt/elf_m
   elf_l: fit --config owt/elf_l
-  ar: fit --config owt/elf_b --config baselines/ar
-  mdlm: fit --config owt/elf_b --config baselines/mdlm
-  duo: fit --config owt/elf_b --config baselines/duo
-  flm: fit --config owt/elf_b --config baselines/flm
+  ar: fit --config owt/ar
+  mdlm: fit --config owt/mdlm
+  duo: fit --config owt/duo
+  flm: fit --config owt/flm
