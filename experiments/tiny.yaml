@@ -2,7 +2,7 @@
 model:
   schedule: {warmup_steps: 30, decay_share: 0.4}
   vocabulary: corpus
-data: {batch_size: 60, loss_rows: 240}
+data: {batch_size: 60, loss_rows: 240, lossless: true}  # also over one of the paper's experiments
 ema: {warmup: true}
 trainer: {max_steps: 1300, max_epochs: null, val_check_interval: 100, log_every_n_steps: 10}
 checkpoints: {every_n_steps: 250}

@@ -77,6 +77,15 @@ def test_a_checkpoint_of_each_format_still_resumes(version):
     assert checkpoint(run)["optimizer_states"][0]["param_groups"][0]["step"] == 42
 
 
+def test_fine_tuning_a_model_of_format_1_adds_the_byte_tokens():
+    Path("new.txt").write_text("Öl {x}\n\n" * 99)
+    flags = ["--config", "text", "--data.train", "new.txt", "--data.length", 8, "--data.batch_size", 2]
+    flags += ["--trainer.max_steps", 1, "--evaluation.quality", "auto"]
+    tuned = Pipeline.from_pretrained(fit("run", "--weights", STORED / "format-1/export", *flags))
+    (ids,) = tuned.tokenizer.encode(["Öl {x}\n"])
+    assert tuned.tokenizer.decode([ids]) == ["Öl {x}\n"] and set(ids) <= set(tuned.network.token_ids.tolist())
+
+
 @pytest.fixture
 def hub(monkeypatch):
     """Serves ./hub/OWNER/NAME as that model of the hub, and copies only the files that are asked for."""
