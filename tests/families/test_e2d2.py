@@ -111,6 +111,13 @@ def test_a_block_without_a_mask_gets_an_even_number_of_them():
     assert (t[:, 0] != t[:, 1]).all()
 
 
+@torch.no_grad()
+def test_the_bound_by_counted_masks_is_the_bound_by_times():
+    network, batch = s.random_network(FAMILY), s.random_rows((3, 4) * 600)
+    by_times = FAMILY.losses(network, batch, 0, None)["token_loss"][0].item()
+    assert FAMILY.negative_log_likelihood(network, batch, 0)[0].item() == pytest.approx(by_times, rel=0.05)
+
+
 @pytest.fixture
 def passes(monkeypatch):
     """The state before each pass of a sampler, and the features that the pass gives."""

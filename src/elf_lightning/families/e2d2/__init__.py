@@ -15,7 +15,7 @@ from elf_lightning.errors import require_at_least, require_within
 from elf_lightning.families.cost import WITH_BACKWARD, free_positions, head_flops, stack_flops
 from elf_lightning.families.drawing import finished_rows, given_classes, uniform_rows
 from elf_lightning.families.e2d2.network import E2D2Shape, EncoderDecoder, attention_masks
-from elf_lightning.families.e2d2.objective import BlockDraws, block_loss, block_numbers
+from elf_lightning.families.e2d2.objective import BlockDraws, block_loss, block_numbers, counted_masks
 from elf_lightning.families.e2d2.sampler import E2D2Sampler, write
 from elf_lightning.families.rows import filled, tokens_counted, training_rngs
 from elf_lightning.tokenizer import SpecialIds
@@ -65,7 +65,11 @@ class E2D2Family(Family[EncoderDecoder, E2D2Sampler]):
         return {"token_loss": (loss, to_device(weight.float(), network.device))}
 
     def negative_log_likelihood(self, network: EncoderDecoder, batch: Batch, seed: int) -> tuple[Tensor, Tensor]:
-        return self.losses(network, batch, seed, None)["token_loss"][0], tokens_counted(batch, network.device)
+        batch = filled(batch, network.special.eos)
+        block = block_numbers(batch.is_source, self.block_size, from_target=True)
+        masked, scale = counted_masks(block, training_rngs(batch, seed))
+        masks = attention_masks(to_device(block, network.device), to_device(batch.is_source, network.device))
+        return block_loss(network, batch, masked & batch.in_loss, masks, scale), tokens_counted(batch, network.device)
 
     def sample(
         self, network: EncoderDecoder, given: Batch, sampler: E2D2Sampler, rngs: Sequence[np.random.Generator]

@@ -19,6 +19,23 @@ def block_numbers(is_source: Tensor, size: int, from_target: bool) -> Tensor:
     return (torch.arange(is_source.shape[1]) - origin) // size
 
 
+def _ranks(block: Tensor, uniform: Tensor) -> Tensor:
+    """Each position's place in a random order of its block."""
+    return (block + uniform).argsort(1).argsort(1) - torch.searchsorted(block, block)
+
+
+def counted_masks(block: Tensor, rngs: list[np.random.Generator]) -> tuple[Tensor, Tensor]:
+    """Mask k of a block's n positions, for k drawn evenly from 1 to n. Returns the masks and their weight n / k.
+
+    That gives the same bound as a time with the weight 1 / t, and far less noise.
+    """
+    count, order = uniform_rows(rngs, 2, block.shape[1]).unbind(1)
+    block = block - block[:, :1]
+    size = torch.searchsorted(block, block, right=True) - torch.searchsorted(block, block)
+    count = 1 + (count.gather(1, block) * size).long()
+    return _ranks(block, order) < count, size / count
+
+
 @dataclass(frozen=True)
 class BlockDraws:
     """Each is (B, L).
@@ -37,9 +54,8 @@ class BlockDraws:
     def draw(cls, block: Tensor, size: int, rngs: list[np.random.Generator]) -> Self:
         time, count, uniform, order = uniform_rows(rngs, 4, block.shape[1]).unbind(1)
         block = block - block[:, :1]
-        first_of_block = torch.searchsorted(block, block)
-        rank = (block + order).argsort(1).argsort(1) - first_of_block
-        return cls(training_time(time.gather(1, block)), uniform, rank <= (count.gather(1, block) * size).long())
+        forced = _ranks(block, order) <= (count.gather(1, block) * size).long()
+        return cls(training_time(time.gather(1, block)), uniform, forced)
 
     def masked(self, block: Tensor, is_source: Tensor, force: bool) -> Tensor:
         masked = (self.uniform < self.t) & ~is_source
