@@ -77,7 +77,9 @@ def test_sampling_validation_and_testing_all_use_the_ema(jobs):
     for command, split in ("validate", "validation"), ("test", "test"):
         elf(command, "--ckpt_path", run / "checkpoints/last.ckpt", "--trainer.accelerator", "cpu")
         folder = run / f"samples/{split}-step-00000004"
-        assert texts == [record["generated"] for record in records(max(folder.glob("*.jsonl")))]
+        assert texts == [
+            record["generated"] for record in records(max(set(folder.glob("*.jsonl")) - {folder / "real.jsonl"}))
+        ]
         assert json.loads((folder / "metrics.json").read_text())["loss"] == pytest.approx(
             events(run).Scalars("validation/loss")[0].value
         )

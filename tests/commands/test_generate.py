@@ -13,7 +13,7 @@ def test_a_sample_follows_from_its_seed_and_number(runs):
     texts = pipeline(num_samples=5, sampler=Sampler(steps=4), batch_size=5)
     assert texts[:3] == pipeline(num_samples=3, sampler=Sampler(steps=4), batch_size=2)
     assert len({*texts, *pipeline(num_samples=5, sampler=Sampler(steps=4), seed=1)}) == 10
-    assert pipeline.sampler == Sampler(steps=2)
+    assert pipeline.sampler == Sampler(steps=2, source_guidance=2)
 
 
 def test_given_noise_replaces_the_seed(runs):

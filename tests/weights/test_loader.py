@@ -82,8 +82,8 @@ def test_fine_tuning_a_model_of_format_1_adds_the_byte_tokens():
     flags = ["--config", "text", "--data.train", "new.txt", "--data.length", 8, "--data.batch_size", 2]
     flags += ["--trainer.max_steps", 1, "--evaluation.quality", "auto"]
     tuned = Pipeline.from_pretrained(fit("run", "--weights", STORED / "format-1/export", *flags))
-    (ids,) = tuned.tokenizer.encode(["Öl {x}\n"])
-    assert tuned.tokenizer.decode([ids]) == ["Öl {x}\n"] and set(ids) <= set(tuned.network.token_ids.tolist())
+    (ids,) = tuned.tokenizer.encode(["Öl {x}\n\n"])
+    assert tuned.tokenizer.decode([ids]) == ["Öl {x}\n\n"] and set(ids) <= set(tuned.network.token_ids.tolist())
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
-from statistics import NormalDist
 from typing import Annotated, Any
 
 import numpy as np
@@ -23,7 +22,6 @@ from elf_lightning.families.elf.cost import pass_flops
 from elf_lightning.families.elf.embedding_cache import EmbeddingCache, Prompts
 from elf_lightning.families.elf.rounds import ProgressiveDistillation
 from elf_lightning.flow import Objective
-from elf_lightning.flow.path import TIME_MEAN, TIME_STD
 from elf_lightning.flow.sampler import Field
 from elf_lightning.flow.sampler import Sampler as FlowSampler
 from elf_lightning.networks import Architecture, Embedder, Network, T5Encoder
@@ -180,7 +178,8 @@ class ELFFamily(Family[Network, FlowSampler]):
             noise = extras.noise.to(noise)
         times, draft = to_device(sampler.times(rngs), device), []
         if extras.strength is not None:
-            times = torch.lerp(times, torch.ones_like(times), _time_of(extras.strength))
+            # A text is settled early on the path, so the root spreads the strengths over the times that change it.
+            times = torch.lerp(times, torch.ones_like(times), 1 - extras.strength**0.5)
             draft = [self.embedder(network, given)]
         steps = []
         for z, prediction in sampler.integrate(field, times, noise, lambda: normal_rows(rngs, shape, device), *draft):  # noqa: B007
@@ -188,10 +187,3 @@ class ELFFamily(Family[Network, FlowSampler]):
                 steps.append(network.decode(prediction, guidance))
         require(z.isfinite().all(), "Sampling gave values that are not finite. The weights or the guidance are off.")
         return [*steps, network.decode(z, guidance)]
-
-
-def _time_of(strength: float) -> float:
-    """The time that a share `strength` of the training times exceed. A text is settled early on the path."""
-    if strength in (0, 1):
-        return 1.0 - strength
-    return float(1 / (1 + np.exp(-NormalDist(TIME_MEAN, TIME_STD).inv_cdf(1 - strength))))
