@@ -96,6 +96,7 @@ def test_each_release_is_tested_by_the_papers_protocol(experiment, samples, figu
     built = load_experiment(experiment)
     settings, data, sampler = built.settings, built.data, built.model.sampler
     layout, evaluation = data.layout, settings["evaluation"]
+    sampler = sampler if layout.has_source else sampler.unconditional()
     protocol = Protocol(
         layout.task,
         layout.length,

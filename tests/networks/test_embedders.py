@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+from elf_lightning.core.losses import mean_loss
 from elf_lightning.data.layout import Layout
 from elf_lightning.errors import ElfError
 from elf_lightning.flow import Objective
@@ -40,7 +41,7 @@ def test_a_dropped_source_cannot_reach_the_loss(network, denoise_share):
     def loss(source, dropped):
         objective, batch = Objective(denoise_share, 1.0, float(dropped)), pairs((source, [40, 41, 1]))
         draws = objective.draw(batch, 0, 512, torch.device("cpu"))
-        return objective(network, ENCODER(network, batch, draws.drop_source), batch, draws).loss.item()
+        return mean_loss(objective(network, ENCODER(network, batch, draws.drop_source), batch, draws)).item()
 
     assert loss([30, 31, 1], True) == loss([60, 70, 1], True)
     assert loss([30, 31, 1], False) != loss([60, 70, 1], False)

@@ -79,7 +79,7 @@ def test_a_checkpoint_of_each_format_still_resumes(version):
 
 def test_fine_tuning_a_model_of_format_1_adds_the_byte_tokens():
     Path("new.txt").write_text("Öl {x}\n\n" * 99)
-    flags = ["--config", "text", "--data.train", "new.txt", "--data.length", 8, "--data.batch_size", 2]
+    flags = ["--config", "text", "--data.train", "new.txt", "--data.length", 32, "--data.batch_size", 2]
     flags += ["--trainer.max_steps", 1, "--evaluation.quality", "auto"]
     tuned = Pipeline.from_pretrained(fit("run", "--weights", STORED / "format-1/export", *flags))
     (ids,) = tuned.tokenizer.encode(["Öl {x}\n\n"])
