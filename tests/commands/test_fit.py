@@ -178,6 +178,12 @@ def test_every_experiment_builds_and_its_complete_settings_give_it_again(experim
     assert built.changed().settings == built.settings == yaml.safe_load(yaml.safe_dump(built.settings))
 
 
+def test_another_librarys_class_keeps_the_name_that_the_user_gave():
+    stop = {"class_path": "EarlyStopping", "monitor": "validation/loss"}
+    again = load_experiment("quickstart", settings={"trainer.callbacks": [stop]}).changed()
+    assert again.settings["trainer"]["callbacks"] == [stop]
+
+
 def test_the_papers_experiments_have_its_settings():
     for experiment, epochs, length, noise in (
         ("owt/elf_b", 5, 1024, 5),

@@ -106,7 +106,7 @@ class Parser:
         if not any(map(is_ours, cls.__mro__)):  # another library's defaults need not be settings at all
             settings = {name: value for name, value in settings.items() if name in stated}
         if slot.is_named(cls):
-            settings = {"class_path": str(name) if "." in str(name) else name_of(cls)} | settings
+            settings = {"class_path": str(name) if name and not is_ours(cls) else name_of(cls)} | settings
         return Parsed(build(cls, taken, key) if slot.passed is None else partial(cls, **taken), settings)
 
 
