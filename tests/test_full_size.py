@@ -55,6 +55,8 @@ def test_an_elf_b_in_the_authors_format_generates_fine_tunes_and_teaches(shared)
     torch.save({"params": theirs, "ema_params1": theirs, "step": 95085}, "checkpoint_95085")
 
     assert Pipeline.from_pretrained("checkpoint_95085", "owt/elf_b")(sampler=Sampler(steps=1))[0]
+    (continued,) = Pipeline.from_pretrained("checkpoint_95085", "owt/elf_b")("The old", sampler=Sampler(steps=1))
+    assert continued.startswith("The old") and len(continued) > 100
     job = [
         "--config",
         "owt/elf_b",
