@@ -15,9 +15,10 @@ def train(job: Job) -> Stage:
     folder = job.folder("-tuned" if job.weights else "", of_the_model=bool(job.ckpt_path))
     with owning(folder):
         start, asked = (None, job.model) if job.ckpt_path else (job.model, None)
-        experiment = job.experiment(asked.description.predates if asked else predates(folder))
+        kept = predates(folder)
+        experiment = job.experiment(asked.description.predates if asked else kept)
         stage, first = Stage(experiment, folder), folder / "first_stage"
-        experiment.model.ledger.keep(predates(folder))
+        experiment.model.ledger.keep(kept)
         family = experiment.model.family
         if (experiment.first_stage or family.pretraining) and job.model is None:
             if checkpoints.latest(folder / checkpoints.FOLDER) is None:  # once the second has begun, the first is final
