@@ -91,7 +91,7 @@ def count(experiment: str, rows: int = 64) -> Traffic:
     batch = layout.batch(pairs, range(rows), range(rows), tokenizer.special)
 
     def step() -> None:
-        for part in batch.split(model.micro_batch_size or max(1, 32768 // layout.length)):
+        for part in model.micro_batches(batch, "cuda"):
             loss = total(model.family.losses(network, part, seed=0, step=0))[0]
             loss.backward()
         with traffic.part("optimizer, clipping and EMA"):

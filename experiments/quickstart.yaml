@@ -5,7 +5,7 @@ trainer: {max_steps: 640, val_check_interval: 80}
 evaluation:
   quality: valid
   judge: openai-community/gpt2
-  every_n_steps: 320
+  every_n_steps: null  # an evaluation costs as much as a quarter of the training
   num_samples: 256
   prompts: [Kate bought the, "<gap:9> She showed it to her sister."]
 distill: {num_samples: 512, use_judge: false}

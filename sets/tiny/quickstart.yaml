@@ -1,16 +1,14 @@
 # Every family on the quickstart's stories, and the distilled students.
 seeds: [0, 1, 2]
-flags: --evaluation.judge null --evaluation.num_samples 512  # the grammar's parser is the judge here
+flags: --evaluation.judge null  # the grammar's parser is the judge here
 runs:
-  elf:
-    - fit --config quickstart
-    - &few_steps "validate --evaluation.sweep '{steps: [1, 2, 4, 8, 16, 32]}'"
+  elf: "fit --config quickstart --evaluation.sweep '{steps: [1, 2, 4, 8, 16]}'"
   ar: fit --config quickstart --config baselines/ar
-  mdlm: [fit --config quickstart --config baselines/mdlm, *few_steps]
-  duo: [fit --config quickstart --config baselines/duo, *few_steps]
+  mdlm: "fit --config quickstart --config baselines/mdlm --evaluation.sweep '{steps: [1, 2, 4, 8, 16, 32]}'"
+  duo: "fit --config quickstart --config baselines/duo --evaluation.sweep '{steps: [1, 3, 7, 15]}'"
   e2d2: fit --config quickstart --config baselines/e2d2
-  flm: [fit --config quickstart --config baselines/flm, *few_steps]
-  elf+pd: distill --weights @elf
-  mdlm+sdtt: distill --weights @mdlm
-  duo+dcd: distill --weights @duo
-  fmlm: distill --weights @flm
+  flm: "fit --config quickstart --config baselines/flm --evaluation.sweep '{steps: [1, 2, 4, 8]}'"
+  mdlm+sdtt: distill --weights @mdlm --distill.num_samples 256
+  duo+dcd: distill --weights @duo --distill.num_samples 256
+  fmlm: distill --weights @flm --distill.num_samples 256
+  elf+pd: distill --weights @elf --distill.num_samples 256

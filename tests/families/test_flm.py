@@ -50,8 +50,10 @@ def test_the_clock_is_the_recorded_one(classes):
     s.close(tau_of(VALUES["table/t"], classes), VALUES[f"table/tau_of_t/{classes}"])
 
 
+@pytest.mark.parametrize("noise_kept", [0, 2**25])
 @pytest.mark.parametrize("task", ["text", "pairs"])
-def test_the_loss_is_the_recorded_one(task):
+def test_the_loss_is_the_recorded_one(task, noise_kept, monkeypatch):
+    monkeypatch.setattr("elf_lightning.families.flm.network._MOST_NOISE_KEPT", noise_kept)
     values, network, batch = s.case("fmlm", f"flm/{task}"), StandIn("teacher"), rows_of(task)
     tau, noise = s.stratified(VALUES["flm/uniform"])[VALUES["flm/order"]], VALUES["flm/noise"].__getitem__
     s.close(tau, VALUES["flm/tau"])

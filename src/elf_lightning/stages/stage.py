@@ -19,6 +19,7 @@ from elf_lightning.stages.experiment import Experiment
 from elf_lightning.stages.folders import is_first_process
 from elf_lightning.stages.resuming import Resume, find_resume
 from elf_lightning.stages.trainers import make_trainer
+from elf_lightning.training.requirements import require_a_row_for_each_rank
 from elf_lightning.weights import checkpoints
 from elf_lightning.weights.model import Weights
 
@@ -61,10 +62,7 @@ class Stage:
         resume, changes = self.resume(asked)
         done, options = resume.step if resume else 0, self._options(self.folder)
         trainer = make_trainer(options, [*extra, *self.experiment.callbacks], training=True, first_step=done)
-        require(
-            trainer.world_size <= self.data.batch_size,
-            f"A batch of {self.data.batch_size} rows cannot be shared by {trainer.world_size} devices.",
-        )
+        require_a_row_for_each_rank(trainer, self.data.batch_size)
         if resume:
             resume.check_origin(asked or start)
             elsewhere = resume.path.parent.resolve() != (self.folder / checkpoints.FOLDER).resolve()

@@ -18,6 +18,7 @@ from elf_lightning.layers.compilation import has_bf16
 from elf_lightning.settings.classes import parameters
 from elf_lightning.settings.mappings import Settings
 from elf_lightning.settings.parser import Parsed, Parser
+from elf_lightning.training.requirements import require_known_precision
 from elf_lightning.training.sharding import strategy_named
 
 # Options that would break "a batch is one step, and the step is the place in the data": the value that each keeps,
@@ -99,10 +100,7 @@ def make_trainer(given: dict[str, Any], callbacks: list[Callback], training: boo
             )
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise ElfError(f"trainer: {first_line(error)}") from error
-    require(
-        trainer.precision in ("32-true", "bf16-mixed"),
-        f"trainer.precision must be 32-true or bf16-mixed, not {trainer.precision}.",
-    )
+    require_known_precision(trainer)
     return trainer
 
 

@@ -23,6 +23,7 @@ from elf_lightning.settings.parser import build
 from elf_lightning.settings.slots import class_and_arguments
 from elf_lightning.training.health import Step, StepWatch
 from elf_lightning.training.optimizers import TOKEN_TABLES, Muon, NamedParameters, normalise_gradients, skip_unless
+from elf_lightning.training.requirements import require_a_row_for_each_rank, require_known_precision
 from elf_lightning.training.schedule import Schedule
 from elf_lightning.training.sharding import ShardedStrategy, accumulating
 from elf_lightning.training.shards import whole
@@ -94,10 +95,8 @@ class LanguageModel(StoredModel):
         if stage == "predict" and data is None:
             return
         require(isinstance(data, RowDataModule), "Give the Trainer one of elf_lightning's DataModules.")
-        require(
-            stage != "fit" or self.trainer.world_size <= data.batch_size,
-            f"A batch of {data.batch_size} rows cannot be shared by {self.trainer.world_size} devices.",
-        )
+        if stage == "fit":
+            require_a_row_for_each_rank(self.trainer, data.batch_size)
         self.meet(data, training=stage == "fit")
         if stage == "fit":
             self.save_hyperparameters(self.describe().settings)
@@ -121,8 +120,7 @@ class LanguageModel(StoredModel):
         return has_bf16(self.device) if self.compile_blocks is None else self.compile_blocks
 
     def on_fit_start(self) -> None:
-        precision = self.trainer.precision
-        require(precision in ("32-true", "bf16-mixed"), f"precision must be 32-true or bf16-mixed, not {precision}.")
+        require_known_precision(self.trainer)
         # A Trainer that has taken steps before goes on with its run, and so with its average.
         if self.average and (self._stored_average or not (self.global_step and self.average.tensors)):
             self.average.start(self.network, self._stored_average)
@@ -147,8 +145,8 @@ class LanguageModel(StoredModel):
             self.family, self.network, teacher, lesson.round, batch, self.seed, self._steps_done
         )
 
-    def micro_batches(self, batch: Batch) -> list[Batch]:
-        positions = _POSITIONS_PER_PASS.get(self.device.type, _POSITIONS_PER_PASS["cpu"])
+    def micro_batches(self, batch: Batch, device_type: str | None = None) -> list[Batch]:
+        positions = _POSITIONS_PER_PASS.get(device_type or self.device.type, _POSITIONS_PER_PASS["cpu"])
         most = self.micro_batch_size or max(1, positions // batch.tokens.shape[1])
         passes = max(1, -(-len(batch) // most))
         return batch.split(max(1, -(-len(batch) // passes)))

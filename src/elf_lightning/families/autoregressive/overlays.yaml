@@ -11,6 +11,7 @@ tiny:
     network: {depth: 3, width: 192, heads: 4}
   when:
     PairDataModule:
+      trainer: {max_steps: 640}
       evaluation:
         sweep: {beams: [1, 4]}
 

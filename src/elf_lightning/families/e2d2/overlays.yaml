@@ -10,6 +10,9 @@ pairs:
 tiny:
   model:
     network: {depth: 3, decoder_depth: 1, width: 192, heads: 4}
+  when:
+    PairDataModule:
+      trainer: {max_steps: 1200}
 
 quickstart:
   trainer: {max_steps: 400}

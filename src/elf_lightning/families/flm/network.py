@@ -23,6 +23,7 @@ from elf_lightning.tokenizer import SpecialIds
 
 #: From row numbers to their (rows, L, V) standard normal noise. The same rows give the same noise again.
 Noise = Callable[[Tensor], Tensor]
+_MOST_NOISE_KEPT = 2**25  # 128 MB. More than that is made twice instead.
 
 
 class FLMNetwork(TimedTransformer):
@@ -87,6 +88,8 @@ def draw_noise(rngs: Sequence[np.random.Generator], length: int, network: FLMNet
 
 
 def noise_state(network: FLMNetwork, noise: Noise, rows: Tensor, length: int) -> Tensor:
+    if len(rows) * length * network.classes <= _MOST_NOISE_KEPT:
+        return linear(noise(rows), network.table.T)
     return _NoiseTimesTable.apply(network.table, noise, rows, length)
 
 

@@ -16,6 +16,9 @@ tiny:
     TextDataModule:
       evaluation:
         sweep: {steps: [8, 32]}
+    PairDataModule:
+      trainer: {max_steps: 640}
+      sampler: {steps: 16}
 
 quickstart:
   model: {prompt_share: 0.3}

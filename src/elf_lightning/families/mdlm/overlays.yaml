@@ -13,6 +13,9 @@ tiny:
   model:
     network: {depth: 3, width: 192, heads: 4}
   distill: {rounds: [8, 4, 2], max_steps: 100}
+  when:
+    PairDataModule:
+      trainer: {max_steps: 1600}
 
 quickstart:
   evaluation:
