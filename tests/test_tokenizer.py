@@ -9,7 +9,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from tokenizers import models, normalizers, pre_tokenizers, trainers
 
+from elf_lightning.data.layout import Layout
 from elf_lightning.errors import ElfError
+from elf_lightning.requests import Request, RequestRows
 from elf_lightning.tokenizer import T5_SMALL, Tokenizer
 
 BERT, GPT2 = "distilbert/distilbert-base-uncased", "distilbert/distilgpt2"
@@ -121,3 +123,9 @@ def test_real_documents_come_back_exactly(shared):
     documents = [json.loads(line)["text"] for line in lines if line]
     tokenizer = stock(T5_SMALL).lossless()
     assert len(documents) == 1000 and tokenizer.decode(tokenizer.encode(documents)) == documents
+
+
+def test_a_sample_never_holds_a_nul():
+    tokenizer = stock(T5_SMALL).lossless()
+    rows = RequestRows([Request()], [0], 0, tokenizer, Layout(8))
+    assert rows.texts(tokenizer.encode(["a\0b"])) == ["a\ufffdb"]

@@ -137,6 +137,7 @@ class Pipeline:
         count = len(sources) if sources is not None else num_samples or (1 if noise is None else len(noise))
         sampler = self.sampler_for(sampler, sources is not None and rewrite is None)
         sampler = sampler if candidates is None else replace(sampler, candidates=candidates)
+        sampler.warn_if_alike(num_samples or 1)
         batches = self.stream(range(count), sources, sampler, seed, batch_size, noise, rewrite=rewrite)
         texts: list[str] = []
         with tqdm(total=count, desc="Sampling", unit=" samples", disable=not progress, delay=1) as bar:

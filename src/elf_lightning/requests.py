@@ -68,7 +68,7 @@ class RequestRows:
         for i, request in enumerate(self.requests):
             if request.prompt:
                 texts[i] = request.prompt.text(self._laid_out[i], tokens[i], self.tokenizer, layout.paper_outputs)
-        return texts
+        return [text.replace("\0", "\ufffd") for text in texts]  # a file that holds a NUL would not be read as text
 
     def written_and_room(self, i: int, tokens: list[int]) -> tuple[int, int]:
         """How many free positions a row has used, up to and with its EOS, and how many it has."""

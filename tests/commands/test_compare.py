@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from elf_lightning import Pipeline
 from elf_lightning.commands import arguments, compare
 from elf_lightning.commands.sets import known_sets, read_set
 from elf_lightning.evaluation import plots
@@ -90,3 +91,13 @@ def test_the_shipped_sets_hold_valid_experiments(name):
     for command, *words in (lines[0] for lines in read_set(name).runs.values()):
         if command == "fit":
             assert Job(**arguments.read(command, words)).experiment().evaluation.counts["validation"]
+
+
+def test_a_student_is_the_last_round_that_its_command_asks_for(jobs, commands):
+    for rounds in "[2,1]", "[2]":
+        write_set(jobs, {"base": "fit JOB", "student": f"distill --weights @base --distill.rounds {rounds}"})
+        elf("compare", "mine.yaml", "--trainer.max_steps", 1)
+    assert '"report": "steps-2/samples/' in Path("runs/mine/student/seed-0/progress.json").read_text()
+    write_set(jobs, {"base": "fit JOB", "student": ["distill --weights @base --distill.rounds [2]", "validate"]})
+    elf("compare", "mine.yaml", "--trainer.max_steps", 1)
+    assert commands[-1] == "validate" and Pipeline.from_pretrained("runs/mine/student/seed-0").sampler.steps == 2

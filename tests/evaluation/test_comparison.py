@@ -98,3 +98,44 @@ def test_tensorboard_opens_on_the_overview_and_has_the_runs_settings(runs):
     assert [tag[11:] for tag in first] == ["frontier", "samples", "training loss", "validation loss", "bleu"]
     assert logged.Scalars(first[2])[-1].value == logged.Scalars("train/loss")[-1].value
     assert b"family" in logged.PluginTagToContent("hparams")["_hparams_/session_start_info"]
+
+
+@pytest.mark.parametrize(("folder", "name"), [("elf/seed-{}", "elf"), ("pd/seed-{}/steps-2", "pd/steps-2")])
+def test_a_groups_name_holds_no_part_of_its_seeds(folder, name):
+    group = [replace(report(seed), name=folder.format(seed)) for seed in (42, 43)]
+    assert over_training_seeds(group)[0].name == name
+
+
+def test_a_table_states_its_protocol_and_what_differs(no_plots):
+    for name, samples in ("one", 100), ("two", 1000):
+        own = replace(report(0), protocol=replace(TEXT, samples=samples, data=name), real={"texts": 50})
+        own.points[0].figures["mauve"] = 0.5
+        own.save(Path(name))
+    elf("frontier", "one", "two")
+    table = Path("runs/comparison/comparison.md").read_text()
+    parts = "100 or 1,000 samples", "against 50 real", "equal numbers", "different real texts", "copying"
+    assert all(part in table for part in parts)
+
+
+def test_runs_that_no_judge_ranks_compare_whatever_their_judges(no_plots):
+    for judge in "judge", None:
+        point = Point({"steps": 8}, {"valid": 0.5} | ({"gen_ppl": 9, "entropy": 3} if judge else {}))
+        replace(report(0), protocol=replace(TEXT, judge=judge, quality="valid"), points=[point]).save(Path(str(judge)))
+    elf("frontier", "judge", "None")
+    assert [row["valid"] for row in sheet()] == ["0.5", "0.5"] and "gen_ppl" not in sheet()[0]
+
+
+def test_another_system_that_copies_its_training_text_is_marked(runs, no_plots):
+    texts = [" ".join(f"w{i}x{j}" for j in range(20)) for i in range(4)]
+    Path("train.txt").write_text("\n".join(texts))
+    Path("thief.jsonl").write_text("".join(json.dumps({"generated": text}) + "\n" for text in texts))
+    elf("frontier", runs["text"], "thief.jsonl", "--train", "train.txt")
+    assert float(sheet()[-1]["copied"]) == 1 and "copied" in sheet()[-1]["marks"]
+
+
+def test_one_real_text_is_enough_to_score(capsys):
+    Path("real.txt").write_text("The dog sleeps.\n")
+    Path("outputs.txt").write_text("The cat sleeps.\nThe cat eats.\n")
+    elf("score", "outputs.txt", "--real", "real.txt", "--judge", "null")
+    figures = json.loads(capsys.readouterr().out)
+    assert figures["self_bleu"] > 0 and "self_bleu" not in figures["real"]

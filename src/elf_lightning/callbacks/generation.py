@@ -192,8 +192,8 @@ class Generation(Configurable, Callback):
             return
         own = report.points[0]
         figures = own.figures | {"collapsed": float(own.collapsed)}
-        # Samples that are all empty have no Gen. PPL. A callback that monitors it must still find a figure.
-        figures.setdefault(report.protocol.quality, torch.finfo().max)
+        # Samples that are all empty have no Gen. PPL. A callback that monitors it must still find one: the worst.
+        figures.setdefault(report.protocol.quality, report.protocol.loss({report.protocol.quality: torch.finfo().max}))
         to_caller = model.trainer.state.fn != "fit" and not model.ledger.settings
         for name, value in figures.items():
             on_bar = name == report.protocol.quality and name in own.figures

@@ -12,11 +12,12 @@ from typing import Any
 
 from elf_lightning.atomic import write_text
 from elf_lightning.commands import Parser
-from elf_lightning.commands.sets import Job, known_sets, read_set
+from elf_lightning.commands.sets import SCORING, SeededRun, known_sets, read_set
 from elf_lightning.errors import require
 from elf_lightning.evaluation.report import REPORT
 from elf_lightning.evaluation.runs import load_run
 from elf_lightning.locks import exclusive
+from elf_lightning.weights.students import last_student
 
 _PROGRESS = "progress.json"
 _SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGINT", "SIGUSR1")]
@@ -34,9 +35,9 @@ def main(command: str, arguments: Sequence[str]) -> None:
     parser.add_argument("--dry_run", action="store_true", help="Print the commands that are left, and run none.")
     options, flags = parser.parse_known_args(arguments)
     output = options.output or Path("runs", options.set if options.set in known_sets() else Path(options.set).stem)
-    jobs = list(read_set(options.set, options.seeds).jobs(output, flags))
+    planned = list(read_set(options.set, options.seeds).over_seeds(output, flags))
     if options.dry_run:
-        print("".join(f"elf {shlex.join(words)}\n" for job in jobs for words in _left(job)), end="")
+        print("".join(f"elf {shlex.join(words)}\n" for run in planned for words in _left(run)), end="")
         return
     require(
         all(os.environ.get(name, "1") == "1" for name in ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS")),
@@ -44,13 +45,13 @@ def main(command: str, arguments: Sequence[str]) -> None:
     )
     with exclusive(output, "comparing", wait=False):
         failed: dict[Path, str] = {}
-        for number, job in enumerate(jobs, 1):
-            if failed.keys() & job.needs or not _finish(job, f"[{number}/{len(jobs)}]"):
-                failed[job.folder] = job.name
-        if done := [job for job in jobs if job.folder not in failed]:
+        for number, run in enumerate(planned, 1):
+            if failed.keys() & run.needs or not _finish(run, f"[{number}/{len(planned)}]"):
+                failed[run.folder] = run.name
+        if done := [run for run in planned if run.folder not in failed]:
             from elf_lightning.evaluation.frontier import compare  # takes a second, which `--help` can do without
 
-            runs = [load_run(job.folder / _progress(job.folder)["report"], job.name) for job in done]
+            runs = [load_run(run.folder / _progress(run.folder)["report"], run.name) for run in done]
             print("\n" + compare(runs, output))
     require(not failed, f"These runs failed, and are not compared: {', '.join(failed.values())}. The causes are above.")
 
@@ -60,34 +61,41 @@ def _progress(folder: Path) -> dict[str, Any]:
     return json.loads(file.read_text(encoding="utf-8")) if file.is_file() else {}
 
 
-def _left(job: Job) -> list[list[str]]:
+def _left(run: SeededRun) -> list[list[str]]:
     """The commands from the first one on that has not succeeded in these very words, on these very teachers."""
-    progress = _progress(job.folder)
-    if progress.get("needs") != list(map(_progress, job.needs)):
-        return job.commands
+    progress = _progress(run.folder)
+    if progress.get("needs") != list(map(_progress, run.needs)):
+        return run.commands
     done = progress["commands"]
-    if done == job.commands and (job.folder / progress["report"]).is_file():
+    if done == run.commands and (run.folder / progress["report"]).is_file():
         return []
-    is_begun = len(done) < len(job.commands) and done == job.commands[: len(done)]
-    return job.commands[len(done) * is_begun :]
+    is_begun = len(done) < len(run.commands) and done == run.commands[: len(done)]
+    return run.commands[len(done) * is_begun :]
 
 
-def _finish(job: Job, place: str) -> bool:
-    left = _left(job)
-    for count, words in enumerate(left, len(job.commands) - len(left) + 1):
+def _finish(run: SeededRun, place: str) -> bool:
+    left = _left(run)
+    for count, words in enumerate(left, len(run.commands) - len(left) + 1):
         print(f"\n{place} elf {shlex.join(words)}", flush=True)
         if not _run(words):
             return False
-        # The latest evaluation counts. After `distill`, that is the one in the last round's folder.
-        reports = job.folder.glob(f"{'steps-*/' * (words[0] == 'distill')}samples/*/{REPORT}")
-        latest = max(reports, key=lambda file: file.stat().st_mtime, default=None)
-        if not latest and count == len(job.commands):
-            print(f"error: {job.folder} holds no evaluation. Is evaluation.num_samples 0?", file=sys.stderr)
+        latest = _report_of(words[0], run.folder)
+        if not latest and count == len(run.commands):
+            print(f"error: {run.folder} holds no evaluation. Is evaluation.num_samples 0?", file=sys.stderr)
             return False
-        report = latest and latest.relative_to(job.folder).as_posix()
-        progress = {"commands": job.commands[:count], "needs": list(map(_progress, job.needs)), "report": report}
-        write_text(job.folder / _PROGRESS, json.dumps(progress, indent=2) + "\n")
+        report = latest and latest.relative_to(run.folder).as_posix()
+        progress = {"commands": run.commands[:count], "needs": list(map(_progress, run.needs)), "report": report}
+        write_text(run.folder / _PROGRESS, json.dumps(progress, indent=2) + "\n")
     return True
+
+
+def _report_of(command: str, folder: Path) -> Path | None:
+    """The evaluation that a command ended with. Where it found its work done, that is the latest of its kind."""
+    homes = [last_student(folder) if command == "distill" else folder]
+    homes += folder.glob("evaluations/*") if command in SCORING else ()
+    reports = (file for home in homes for file in home.glob(f"samples/*/{REPORT}"))
+    own = (file for file in reports if file.parent.name.startswith("test-") == (command == "test"))
+    return max(own, key=lambda file: file.stat().st_mtime, default=None)
 
 
 def _run(words: list[str]) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from elf_lightning.commands import Parser, quiet_transformers
+from elf_lightning.commands.score import add_texts, read_named_texts
 from elf_lightning.errors import require
 
 
@@ -20,6 +21,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
     parser.add_argument(
         "--entropy", nargs="+", action="extend", type=float, default=[], help="The entropies to compare Gen. PPL at."
     )
+    add_texts(parser, "train", "What the other systems were trained on. Their outputs are checked for copying it.")
     parser.add_argument("--output", type=Path, default=Path("runs/comparison"), help="Default: runs/comparison.")
     options = parser.parse_args(arguments)
 
@@ -30,5 +32,6 @@ def main(command: str, arguments: Sequence[str]) -> None:
     others = [path for path in options.runs if path.is_file() and path.suffix.lower() != ".json"]
     runs = find_runs([path for path in options.runs if path not in others])
     require(runs, "Name at least one run: the outputs are scored as it was. `elf score` scores a file on its own.")
+    require(others or not options.train, "--train is for other systems' outputs. A run checks its own.")
     quiet_transformers(bool(others and runs[0].report.protocol.judge))
-    print(compare(runs, options.output, others, options.entropy))
+    print(compare(runs, options.output, others, options.entropy, read_named_texts(options, "train")))

@@ -98,6 +98,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
     batches = pipeline.stream(
         range(total), texts, asked, options.seed, options.batch_size, None, options.trajectory, options.rewrite
     )
+    pipeline.sampler_for(asked, bool(texts) and options.rewrite is None).warn_if_alike(each)
     with _keeping(output) as file, tqdm(None, "Sampling", total, leave=False, unit=" samples", disable=None) as bar:
         # On a terminal a text keeps its line breaks. A file or a pipe gets one line for each.
         line = str if file.isatty() else one_line

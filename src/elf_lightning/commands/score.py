@@ -18,15 +18,28 @@ def main(command: str, arguments: Sequence[str]) -> None:
     add("--column", help="Their column in a table. Default: generated.")
     add("--references", type=Path, action="append", metavar="FILE", help="One for each output. May be repeated.")
     add("--reference_column", help="Their column in a table. Default: target.")
-    add("--real", type=Path, action="append", metavar="FILE", help="Held-out real texts. Adds MAUVE and `collapsed`.")
-    add("--real_column", help="Their column in a table. Default: text.")
-    add("--train", type=Path, action="append", metavar="FILE", help="Training texts. Adds the share that copies them.")
-    add("--train_column", help="Their column in a table. Default: text.")
+    add_texts(parser, "real", "Held-out real texts. Adds MAUVE and `collapsed`.")
+    add_texts(parser, "train", "Training texts. Adds the share that copies them.")
     add("--judge", metavar="MODEL", help=f"A causal language model, or null. Without references: {GPT2_LARGE}.")
     options = parser.parse_args(arguments)
-    for files, column in ("references", "reference_column"), ("real", "real_column"), ("train", "train_column"):
-        require(getattr(options, files) or not getattr(options, column), f"--{column} needs --{files}.")
+    require(options.references or not options.reference_column, "--reference_column needs --references.")
     print(json.dumps(_figures(options)))
+
+
+def add_texts(parser: Parser, name: str, meaning: str) -> None:
+    """A flag for files of texts, and one for their column."""
+    parser.add_argument(f"--{name}", type=Path, action="append", metavar="FILE", help=meaning)
+    parser.add_argument(f"--{name}_column", help="Their column in a table. Default: text.")
+
+
+def read_named_texts(options: Namespace, name: str) -> list[str]:
+    from elf_lightning.evaluation.outputs import read_column
+
+    files, column = getattr(options, name) or [], getattr(options, f"{name}_column")
+    require(files or not column, f"--{name}_column needs --{name}.")
+    texts = [text for file in files for text in read_column(file, column, "text")]
+    require(not files or any(texts), f"Every text in {', '.join(map(str, files))} is empty.")
+    return texts
 
 
 def _figures(options: Namespace) -> Figures:
@@ -36,13 +49,8 @@ def _figures(options: Namespace) -> Figures:
     from elf_lightning.evaluation.realism import MAUVE_TEXTS
     from elf_lightning.evaluation.references import against_references
 
-    def read_all(files: list[Path] | None, column: str | None) -> list[str]:
-        texts = [text for file in files or [] for text in read_column(file, column, "text")]
-        require(not files or any(texts), f"Every text in {', '.join(map(str, files or []))} is empty.")
-        return texts
-
     texts = read_column(options.file, options.column, "generated")
-    real, train = read_all(options.real, options.real_column), read_all(options.train, options.train_column)
+    real, train = read_named_texts(options, "real"), read_named_texts(options, "train")
     figures: Figures = {}
     if options.references:
         given = [(file, read_column(file, options.reference_column, "target")) for file in options.references]

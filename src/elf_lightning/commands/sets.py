@@ -11,11 +11,11 @@ from elf_lightning.errors import ElfError, require, require_at_least
 from elf_lightning.settings.files import PRESETS, read_yaml
 
 _SETS = PRESETS / "sets"
-_TRAINING, _SCORING = ("fit", "distill"), ("validate", "test")
+_TRAINING, SCORING = ("fit", "distill"), ("validate", "test")
 _FOLDER = "--trainer.default_root_dir"
 
 
-class Job(NamedTuple):
+class SeededRun(NamedTuple):
     """One run with one seed. `needs` holds the folders of the runs whose weights it reads."""
 
     name: str
@@ -31,7 +31,7 @@ class ExperimentSet:
     runs: dict[str, list[list[str]]]
     seeds: list[int]
 
-    def jobs(self, output: Path, flags: Sequence[str]) -> Iterator[Job]:
+    def over_seeds(self, output: Path, flags: Sequence[str]) -> Iterator[SeededRun]:
         """Seed by seed, so that a set that is stopped early has every run once."""
         for flag in flags:
             require(flag.split("=")[0] not in ("--seed", _FOLDER), f"Use --seeds and --output in place of {flag}.")
@@ -47,7 +47,7 @@ class ExperimentSet:
                         words += ["--weights", str(folder)]
                     commands.append([*words, *flags, _FOLDER, str(folder)])
                 needs = [folders[word] for line in lines for word in line if word in folders]
-                yield Job(f"{name}/seed-{seed}" if len(self.seeds) > 1 else name, folder, commands, needs)
+                yield SeededRun(f"{name}/seed-{seed}" if len(self.seeds) > 1 else name, folder, commands, needs)
 
 
 def known_sets() -> list[str]:
@@ -76,9 +76,7 @@ def read_set(name: str, seeds: list[int] | None = None) -> ExperimentSet:
         require(re.fullmatch(r"\w[\w.+-]*", str(run)), f"{where}: a name may hold only letters, digits and _ . + -")
         lines = [_words(line, where) for line in (given if isinstance(given, list) and given else [given])]
         for line in lines:
-            require(
-                line[:1] and line[0] in _TRAINING + _SCORING, f"{where}: begin with fit, distill, validate or test."
-            )
+            require(line[:1] and line[0] in _TRAINING + SCORING, f"{where}: begin with fit, distill, validate or test.")
             for word in line + shared:
                 require(word[:1] != "@" or word[1:] in runs, f"{where}: {word} is no earlier run of this set.")
                 require(word.split("=")[0] not in ("--seed", _FOLDER), f"{where}: `elf compare` sets {word} itself.")

@@ -1,5 +1,6 @@
 """What the samplers of all families have in common."""
 
+import warnings
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -26,8 +27,19 @@ class BaseSampler(Configurable):
         """Network passes for one output of `written` tokens (its EOS included), in `room` free positions."""
         return 1
 
+    def fixed_by(self) -> str | None:
+        """The setting, in words, with which this sampler draws nothing and so has one outcome."""
+        return None
+
     def check(self, has_source: bool) -> None:
         """Raise an `ElfError` for a setting that cannot work with, or without, a source or prompt."""
+        if setting := self.fixed_by():
+            require(has_source, f"With {setting}, sampling has one outcome. It needs a source or a prompt.")
+            require(self.candidates == 1, f"With {setting}, all candidates would be the same.")
+
+    def warn_if_alike(self, samples_each: int) -> None:
+        if samples_each > 1 and (setting := self.fixed_by()):
+            warnings.warn(f"With {setting}, all {samples_each} outputs for a text are the same.", stacklevel=3)
 
     def unconditional(self) -> Self:
         """This sampler as a default for samples without a source or prompt."""

@@ -5,7 +5,7 @@ A story agrees with itself over a distance: the pronouns follow the name, and th
 
 import random
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +34,10 @@ def is_valid(text: str) -> bool:
     tokens = re.findall(r"\w+", text)
     words = {slot: next((token for token in tokens if token in choices), "") for slot, choices in _WORDS.items()}
     return all(words.values()) and text == _tell(words)
+
+
+def valid_share(texts: Sequence[str]) -> float:
+    return sum(map(is_valid, texts)) / len(texts)
 
 
 @dataclass

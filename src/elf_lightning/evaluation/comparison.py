@@ -8,6 +8,26 @@ from itertools import pairwise
 from elf_lightning.errors import require
 from elf_lightning.evaluation.labels import label
 from elf_lightning.evaluation.report import Point, Report
+from elf_lightning.evaluation.scores import JUDGED, Figures
+
+
+def on_common_ground(reports: Sequence[Report]) -> list[Report]:
+    """Runs with different judges lose their judges' figures, unless they are ranked by one."""
+    if len({report.protocol.judge for report in reports}) == 1 or reports[0].protocol.quality in JUDGED:
+        return list(reports)
+
+    def unjudged(figures: Figures) -> Figures:
+        return {name: value for name, value in figures.items() if name not in JUDGED}
+
+    return [
+        replace(
+            report,
+            protocol=replace(report.protocol, judge=None),
+            points=[replace(p, figures=unjudged(p.figures), errors=unjudged(p.errors)) for p in report.points],
+            real=unjudged(report.real),
+        )
+        for report in reports
+    ]
 
 
 def require_comparable(reports: Sequence[Report]) -> None:

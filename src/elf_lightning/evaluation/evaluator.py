@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,8 +22,9 @@ from elf_lightning.evaluation.labels import label_among
 from elf_lightning.evaluation.realism import Yardstick
 from elf_lightning.evaluation.references import against_references
 from elf_lightning.evaluation.report import Point
-from elf_lightning.evaluation.runs import REAL
+from elf_lightning.evaluation.runs import REAL, samples_name
 from elf_lightning.evaluation.scores import Figures, TextScore
+from elf_lightning.layers.compilation import is_compiled
 from elf_lightning.pipeline import Pipeline
 from elf_lightning.templates import literal
 
@@ -69,6 +71,7 @@ class Evaluator:
 
     def __post_init__(self) -> None:
         self.rank, self.ranks = rank_and_count()
+        self._has_graphs_to_build = is_compiled(self.pipeline.network)
 
     def real(self, copied: Callable[[Sequence[str]], float] | None) -> RealText:
         """`copied` gives the share of some texts that copy the training data."""
@@ -91,7 +94,7 @@ class Evaluator:
             for sampler in samplers:
                 name, runs = label_among(asdict(sampler), list(map(asdict, samplers))), []
                 for seed in seeds:
-                    file = folder / (f"{name},seed={seed}.jsonl" if len(seeds) > 1 else f"{name}.jsonl")
+                    file = folder / samples_name(name, seed, seeds)
                     figures, records = self._run(sampler, seed, real.yardstick, file, bar)
                     runs.append(figures)
                     result.shown.setdefault(name, records[:8])
@@ -131,9 +134,13 @@ class Evaluator:
             sources = [own["source"] if examples.pairs else literal(own["prompt"]) for own in given]
         records: list[Record] = []
         unfinished.parent.mkdir(parents=True, exist_ok=True)
+        batches = partial(self.pipeline.stream, indices, sources, sampler, seed, self.batch_size, warn=False)
+        if self._has_graphs_to_build:  # one batch beforehand, so that the first sampler's seconds hold no compilation
+            self._has_graphs_to_build = False
+            next(batches(), None)
         started = time.perf_counter()
         with unfinished.open("w", encoding="utf-8") as file:
-            for batch in self.pipeline.stream(indices, sources, sampler, seed, self.batch_size, warn=False):
+            for batch in batches():
                 for sample in batch:
                     passes += sample.passes
                     records.append({"id": sample.index, "generated": sample.text} | examples.given(sample.index))
@@ -152,7 +159,7 @@ class Evaluator:
         return figures | self._valid(texts)
 
     def _valid(self, texts: list[str]) -> Figures:
-        return {"valid": sum(map(grammar.is_valid, texts)) / len(texts)} if self.quality == "valid" else {}
+        return {"valid": grammar.valid_share(texts)} if self.quality == "valid" else {}
 
     def _continuations(self, texts: list[str]) -> Figures:
         """The perplexity of what follows each prompt, after that prompt and after the next one. All ranks call this."""

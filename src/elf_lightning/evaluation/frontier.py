@@ -9,7 +9,7 @@ from elf_lightning.atomic import write_text
 from elf_lightning.data import grammar
 from elf_lightning.errors import require
 from elf_lightning.evaluation import plots, tables
-from elf_lightning.evaluation.comparison import require_comparable
+from elf_lightning.evaluation.comparison import on_common_ground, require_comparable
 from elf_lightning.evaluation.markup import Table, spreadsheet
 from elf_lightning.evaluation.outputs import Scorer, read_column
 from elf_lightning.evaluation.references import against_references, paired_bootstrap
@@ -20,15 +20,25 @@ from elf_lightning.evaluation.runs import REAL, Run, over_training_seeds
 Outputs = dict[str, list[str]]
 
 
-def compare(runs: Sequence[Run], folder: Path, others: Sequence[Path] = (), entropies: Sequence[float] = ()) -> str:
-    """Write the comparison, and return it for the terminal. `others` are files of other systems' outputs."""
-    own = [run.report for run in runs]
+def compare(
+    runs: Sequence[Run],
+    folder: Path,
+    others: Sequence[Path] = (),
+    entropies: Sequence[float] = (),
+    train: Sequence[str] = (),
+) -> str:
+    """Write the comparison, and return it for the terminal.
+
+    `others` are files of other systems' outputs, and `train` the texts that those must not copy.
+    """
+    own = on_common_ground([run.report for run in runs])
+    runs = [run._replace(report=report) for run, report in zip(runs, own, strict=True)]
     require_comparable(own)
     protocol = own[0].protocol
     require(protocol.judge or not entropies, "--entropy compares Gen. PPL, and these runs were scored without a judge.")
     references = _references(runs) if protocol.task == "pairs" else []
     outputs = _read_others(others, {report.name for report in own}, references, protocol.task)
-    scored = _score_others(outputs, runs, references)
+    scored = _score_others(outputs, runs, references, train)
     reports = over_training_seeds(own) + scored
     found = [
         tables.runs_table(reports),
@@ -66,12 +76,12 @@ def _read_others(files: Sequence[Path], taken: set[str], references: list[str], 
     return outputs
 
 
-def _score_others(outputs: Outputs, runs: Sequence[Run], references: list[str]) -> list[Report]:
+def _score_others(outputs: Outputs, runs: Sequence[Run], references: list[str], train: Sequence[str]) -> list[Report]:
     """By the runs' own judge, and against the same real text or references."""
     first, reports = runs[0].report, []
     file = next((run.samples / REAL for run in runs if (run.samples / REAL).is_file()), None)
     real = read_column(file, None, "text") if file and outputs else []
-    scorer = cache(lambda count: Scorer(first.protocol.judge, real, count))
+    scorer = cache(lambda count: Scorer(first.protocol.judge, real, count, train))
     for name, texts in outputs.items():
         figures = scorer(len(texts)).score(texts)
         figures.pop("scored_tokens", None)
@@ -79,7 +89,7 @@ def _score_others(outputs: Outputs, runs: Sequence[Run], references: list[str]) 
             figures.pop("self_bleu", None)
             figures |= against_references(texts, references)
         if first.protocol.quality == "valid":
-            figures["valid"] = sum(map(grammar.is_valid, texts)) / len(texts)
+            figures["valid"] = grammar.valid_share(texts)
         point = Point.over_seeds({}, [figures], scorer(len(texts)).real or first.real)
         reports.append(Report(name, 0, replace(first.protocol, samples=len(texts)), [point], {}, [0], family=name))
     return reports

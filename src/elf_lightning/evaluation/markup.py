@@ -14,7 +14,7 @@ _LATEX = {
 }
 
 
-def literal(text: str) -> str:
+def _as_text(text: str) -> str:
     """Text that Markdown shows as it is, on one line. An underscore within a word means nothing to Markdown."""
     marks = r"[&<>\\`*\[\]|#~!$@]|:(?! )|(?<![^\W_])_|_(?![^\W_])|(?<=www)\."
     return re.sub(marks, lambda mark: f"&#{ord(mark[0])};", " ".join(text.split()))
@@ -31,8 +31,8 @@ class Table:
         return self._with_bars(widths)
 
     def markdown(self, aligned: bool = True) -> str:
-        header, *rows = ([literal(cell) for cell in line] for line in (self.header, *self.rows))
-        escaped = Table(header, rows, [literal(note) for note in self.notes])
+        header, *rows = ([_as_text(cell) for cell in line] for line in (self.header, *self.rows))
+        escaped = Table(header, rows, [_as_text(note) for note in self.notes])
         return escaped.text() if aligned else escaped._with_bars([3] * len(header))
 
     def latex(self) -> str:

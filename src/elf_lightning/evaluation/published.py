@@ -31,6 +31,8 @@ class Published:
 
 def paper_task(protocol: Protocol) -> str | None:
     """The paper's task that this protocol is, if any."""
+    if protocol.prompt_tokens:
+        return None
     data = (protocol.data or "").replace(":plain_text", "").replace(":default", "")
     for task, (names, *shape) in _PROTOCOLS.items():
         same_judge = task != "owt" or protocol.judge in (GPT2_LARGE, "gpt2-large")
@@ -60,7 +62,8 @@ def published(protocol: Protocol) -> list[Published]:
 
 def paper_figures(protocol: Protocol, system: str | None, sampler: SamplerSettings) -> Figures:
     """The paper's figures for this system, if the sampler has all the settings that the paper states for them."""
-    if sampler.get("candidates", 1) != 1:
+    unused = ("candidates", "noise_scale", "nucleus", *["temperature"] * (protocol.task == "text"))  # off at 1
+    if any(sampler.get(name, 1) != 1 for name in unused):
         return {}
     found = (p.figures for p in published(protocol) if p.system == system and p.sampler.items() <= sampler.items())
     return {name: value for name, value in next(found, {}).items() if name != "passes"}

@@ -9,11 +9,11 @@ import numpy as np
 from sacrebleu.metrics import BLEU
 
 from elf_lightning.evaluation import scores
-from elf_lightning.evaluation.scores import FEATURE_TOKENS, Figures, TextScore
+from elf_lightning.evaluation.scores import FEATURE_TOKENS, MAUVE_SCALING, Figures, TextScore
 
 #: With fewer texts on either side, MAUVE has too few clusters to say anything.
 MAUVE_TEXTS = 32
-_SELF_BLEU_TEXTS, _MAUVE_SCALING = 1000, 5
+_SELF_BLEU_TEXTS = 1000
 
 
 class Yardstick:
@@ -43,12 +43,12 @@ class Yardstick:
         if min(len(features), len(self._features)) >= MAUVE_TEXTS:
             figures["mauve"] = mauve(np.stack(self._features), np.stack(features))
             counts = f"samples:{len(features)}|real:{len(self._features)}"
-            figures["mauve_signature"] = f"features:judge|tokens:{FEATURE_TOKENS}|{counts}|scaling:{_MAUVE_SCALING}"
+            figures["mauve_signature"] = f"features:judge|tokens:{FEATURE_TOKENS}|{counts}|scaling:{MAUVE_SCALING}"
         return figures
 
     def _alone(self, texts: Sequence[str], judged: Sequence[TextScore | None]) -> Figures:
         figures = scores.judged(judged) | scores.variety(texts)
-        if (size := self._group) > 1:
+        if 1 < (size := self._group) <= len(texts):
             figures["self_bleu"] = fmean(self_bleu(texts[i : i + size]) for i in range(0, len(texts) - size + 1, size))
         return figures | ({"copied": self._copied(texts)} if self._copied else {})
 
@@ -58,7 +58,7 @@ def mauve(real: np.ndarray, samples: np.ndarray) -> float:
     from mauve import compute_mauve  # brings in faiss and scikit-learn, which take seconds
 
     with _without_stderr():  # at MAUVE's 20 texts to a cluster, faiss always prints a request for more
-        return float(compute_mauve(real, samples, mauve_scaling_factor=_MAUVE_SCALING).mauve)
+        return float(compute_mauve(real, samples, mauve_scaling_factor=MAUVE_SCALING).mauve)
 
 
 @contextmanager

@@ -24,9 +24,14 @@ class Run(NamedTuple):
     def samples_file(self) -> Path | None:
         """Of the best sampler and the first seed."""
         report = self.report
-        label = report.label(report.best() or report.points[0])
-        name = f"{label},seed={report.seeds[0]}.jsonl" if len(report.seeds) > 1 else f"{label}.jsonl"
-        return self.samples / name if (self.samples / name).is_file() else None
+        file = self.samples / samples_name(
+            report.label(report.best() or report.points[0]), report.seeds[0], report.seeds
+        )
+        return file if file.is_file() else None
+
+
+def samples_name(label: str, seed: int, seeds: Sequence[int]) -> str:
+    return f"{label},seed={seed}.jsonl" if len(seeds) > 1 else f"{label}.jsonl"
 
 
 def find_runs(paths: Sequence[Path]) -> list[Run]:
@@ -94,7 +99,8 @@ def _joined(group: list[Report]) -> Report:
         marks = list(dict.fromkeys(mark for point in twins for mark in point.marks))
         means, spreads = ({name: summary(own) for name, own in values.items()} for summary in (fmean, stdev))
         points.append(Point(twins[0].sampler, means, spreads, any(point.collapsed for point in twins), marks))
-    shared = os.path.commonprefix([report.name for report in group])  # noqa: RUF071 (of names, not of paths)
+    unseeded = [re.sub(r"(?:^|[-_/ ,.])(?:seed|s)[-_=]?\d+", "", report.name).lstrip("/") for report in group]
+    shared = os.path.commonprefix(unseeded)  # noqa: RUF071 (of names, not of paths)
     name = re.sub(r"(?:(?:^|[-_/ ,.])(?:seed|s))?[-_/ =]*$", "", shared) or group[0].family
     trained_share = max(report.trained_share for report in group)
     return replace(group[0], name=name, points=points, runs=len(group), trained_share=trained_share)

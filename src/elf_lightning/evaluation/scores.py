@@ -11,6 +11,7 @@ import regex
 GPT2_LARGE = "openai-community/gpt2-large"
 #: MAUVE sees a text up to here. Longer texts are all cut in mid-sentence, so how they end cannot tell them apart.
 FEATURE_TOKENS = 512
+MAUVE_SCALING = 5
 Figures = dict[str, Any]
 LABELS = {
     "gen_ppl": "Gen. PPL",
@@ -34,6 +35,8 @@ LABELS = {
     "passes": "Passes",
     "seconds_per_sample": "Seconds per sample",
 }
+#: The figures that depend on the judge.
+JUDGED = ("gen_ppl", "entropy", "continuation_ppl", "other_prompt_ppl", "mauve")
 #: The scripts that put no spaces between words, as the inside of a character class.
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _PIECE = regex.compile(rf"[\w--[{UNSPACED}]]+|\S", regex.V1)

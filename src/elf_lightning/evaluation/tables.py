@@ -1,12 +1,13 @@
 """What the tables of one run, and of several, hold."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from elf_lightning.evaluation.comparison import cost_curves, frontier_curves, gen_ppl_at, matched_entropies
 from elf_lightning.evaluation.markup import Table
 from elf_lightning.evaluation.references import Interval
 from elf_lightning.evaluation.report import Point, Report
-from elf_lightning.evaluation.scores import LABELS, Figures, in_order, title
+from elf_lightning.evaluation.scores import FEATURE_TOKENS, LABELS, MAUVE_SCALING, Figures, in_order, title
 
 _SHARES = ("valid", "copied", "repeated_4grams", "distinct", "empty")
 _DIGITS = {"passes": ".0f", "seconds_per_sample": ".3g", "entropy": ".3f", "mauve": ".3f", "self_bleu": ".1f"}
@@ -74,7 +75,26 @@ def runs_table(reports: Sequence[Report]) -> Table:
     if real := next((report.real for report in reports if report.real and report.protocol.task == "text"), None):
         rows.append(["real text", "", *(cell(name, real) for name in names), "", "", ""])
     header = ["Run", "Best sampler", *map(title, names), "Training tokens", "Operations", ""]
-    return Table(header, rows, spread_notes(reports) + overlap_notes(reports))
+    return Table(header, rows, _protocol_notes(reports, names) + spread_notes(reports) + overlap_notes(reports))
+
+
+def _protocol_notes(reports: Sequence[Report], names: Sequence[str]) -> list[str]:
+    """How the figures were taken, and which of them cannot be compared. A table travels without its runs."""
+    protocol, counts = reports[0].protocol, sorted({report.protocol.samples for report in reports})
+    data = {report.protocol.data for report in reports if report.real}
+    unchecked = [report.name for report in reports if "copied" not in report.figure_names]
+    real_texts = " or ".join(sorted({f"{report.real.get('texts', 0):,.0f}" for report in reports if report.real}))
+    notes = {
+        f"{' or '.join(f'{count:,}' for count in counts)} samples a point, in rows of {protocol.length} tokens.": True,
+        f"The data is {protocol.data}.": len(data) == 1 and "#" in (protocol.data or ""),
+        f"The judge is {Path(protocol.judge or '').name}.": protocol.judge,
+        f"MAUVE takes its features at up to {FEATURE_TOKENS} tokens, with scaling {MAUVE_SCALING}, "
+        f"against {real_texts} real texts.": "mauve" in names,
+        "MAUVE and self-BLEU compare only at equal numbers of samples.": len(counts) > 1,
+        "The runs were held against different real texts. The last row is the first of those.": len(data) > 1,
+        f"Not checked for copying the training data: {', '.join(unchecked)}.": unchecked and protocol.task == "text",
+    }
+    return [" ".join(note for note, applies in notes.items() if applies)]
 
 
 def _cost(cost: dict[str, float], name: str) -> str:

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.core.sampling import BaseSampler
-from elf_lightning.errors import require, require_at_least, require_positive, require_within
+from elf_lightning.errors import require_at_least, require_positive, require_within
 from elf_lightning.families.transformer import Transformer
 from elf_lightning.layers.chunked import chunks
 
@@ -44,11 +44,6 @@ class TokenSampler(BaseSampler):
         ordered, order = p.sort(dim=-1, descending=True, stable=True)
         kept = ordered * (ordered.cumsum(-1) - ordered <= self.nucleus)
         return torch.empty_like(p).scatter_(-1, order, kept / kept.sum(-1, keepdim=True))
-
-    def require_variety(self, has_source: bool, setting: str) -> None:
-        """For a sampler that draws nothing, because of `setting`."""
-        require(has_source, f"With {setting}, sampling has one outcome. It needs a source or a prompt.")
-        require(self.candidates == 1, f"With {setting}, all candidates would be the same.")
 
 
 def uniform_rows(rngs: Sequence[np.random.Generator], *shape: int) -> Tensor:

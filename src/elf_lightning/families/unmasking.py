@@ -41,9 +41,8 @@ class UnmaskingSampler(TokenSampler):
         for name in unused:
             require(getattr(self, name) == 1, f"{name} has no effect with the {self.rule} rule. Leave it at 1.")
 
-    def check(self, has_source: bool) -> None:
-        if self.rule == "confidence":
-            self.require_variety(has_source, "the confidence rule")
+    def fixed_by(self) -> str | None:
+        return "the confidence rule" if self.rule == "confidence" else None
 
     def passes_in_blocks(self, written: int, room: int, block_size: int) -> float:
         """A step that reveals nothing takes no pass, so `ancestral` gives the mean. A `threshold` is not counted."""

@@ -17,6 +17,10 @@ def blocks_of(network: TokenNetwork) -> list[Block]:
     return [module for module in network.modules() if isinstance(module, Block)]
 
 
+def is_compiled(network: TokenNetwork) -> bool:
+    return any(module.compiled for module in network.modules() if isinstance(module, Stack))
+
+
 def has_bf16(device: torch.device) -> bool:
     """Whether bf16 is the fast choice. A GPU before Ampere, such as a T4, only emulates it."""
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)

@@ -15,12 +15,13 @@ from elf_lightning.evaluation.report import Report
 from elf_lightning.settings.classes import name_of, subclasses
 from elf_lightning.settings.mappings import Settings, merge, select
 from elf_lightning.stages.experiment import Experiment
-from elf_lightning.stages.folders import owning, predates
+from elf_lightning.stages.folders import is_first_process, owning, predates
 from elf_lightning.stages.job import Job
 from elf_lightning.stages.stage import Stage
 from elf_lightning.training.lesson import Lesson
 from elf_lightning.weights.loader import load_weights, locate
 from elf_lightning.weights.model import Weights
+from elf_lightning.weights.students import name_last_student
 
 
 def method_of(family: type[Family]) -> type[Rounds]:
@@ -92,6 +93,8 @@ def distil(job: Job, root: Path) -> Iterator[tuple[Path, list[Report]]]:
                     reports.append(teacher_stage().report_on(original))
                 reports.append(replace(report, name=f"{round.steps}-step student"))
             yield folders[number], reports
+        if is_first_process():
+            name_last_student(folders[-1])
 
 
 _LENGTH = ("trainer.max_steps", "trainer.max_epochs")

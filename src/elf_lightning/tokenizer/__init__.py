@@ -71,12 +71,6 @@ class Tokenizer:
         return self._vocabulary.stated_size
 
     @property
-    def sentinel_ids(self) -> list[int]:
-        """T5's `<extra_id_0>`, `<extra_id_1>` and so on."""
-        specials = self._vocabulary.specials
-        return [specials[name] for n in range(len(specials)) if (name := f"<extra_id_{n}>") in specials]
-
-    @property
     def mask_id(self) -> int:
         """The token that stands for hidden text. Where there is none, it is the unknown token."""
         specials = self._vocabulary.specials

@@ -19,6 +19,7 @@ from elf_lightning.weights import authors, checkpoints
 from elf_lightning.weights.description import Description
 from elf_lightning.weights.export import CONFIG, TENSORS, TOKENIZER
 from elf_lightning.weights.model import Weights
+from elf_lightning.weights.students import last_student
 
 
 def load_weights(name: str | Path, configs: Sequence[str] = (), raw: bool = False) -> Weights:
@@ -48,6 +49,7 @@ def locate(name: str) -> Path:
         return path.parent
     if path.is_file() or (path / TENSORS).exists():
         return path
+    path = path if checkpoints.latest(path / "checkpoints") else last_student(path)
     theirs = authors.newest(file.as_posix() for file in path.rglob("checkpoint_*") if file.is_file())
     found = checkpoints.latest(path / "checkpoints") or checkpoints.latest(path) or theirs
     if found is None:

@@ -32,9 +32,8 @@ class ARSampler(TokenSampler):
     def passes(self, written: int, room: int) -> float:
         return written * self.beams
 
-    def check(self, has_source: bool) -> None:
-        if self.temperature == 0:
-            self.require_variety(has_source, "a temperature of 0")
+    def fixed_by(self) -> str | None:
+        return "a temperature of 0" if self.temperature == 0 else None
 
 
 class Cursor:

@@ -11,7 +11,7 @@ tiny:
   model:
     network: {depth: 3, width: 192, heads: 4, control_tokens: 1}
   sampler: {steps: 64}
-  distill: {rounds: [8, 4, 2], max_steps: 100}
+  distill: {rounds: [16, 8, 4], max_steps: 100}
   when:
     TextDataModule:
       evaluation:
