@@ -60,3 +60,10 @@ def test_the_onednn_product_equals_torchs(monkeypatch, inputs, outputs):
     grad = torch.randn_like(plain)
     for own, right in zip(*(torch.autograd.grad(y, leaves, grad) for y in (ours, plain)), strict=True):
         assert error(own, right) < 1e-5
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("rows", [(), (1,), (4,), (2, 3), (4, 1), (9,)])
+def test_a_product_of_few_rows_is_the_usual_one(rows):
+    x, weight, bias = torch.randn(*rows, 5), torch.randn(7, 5), torch.randn(7)
+    torch.testing.assert_close(linear.linear(x, weight, bias), x @ weight.T + bias)

@@ -1,7 +1,7 @@
 """The matrix product behind every Linear, through the faster of torch's two CPU libraries.
 
 torch sends fp32 products to MKL, which reaches half of oneDNN's speed on AMD processors with AVX-512.
-Everywhere else `linear` is `torch.nn.functional.linear`.
+Off the CPU, or in another precision, `linear` is `torch.nn.functional.linear`.
 """
 
 from pathlib import Path
@@ -20,19 +20,17 @@ _ONEDNN_IS_FASTER = (
     and "AuthenticAMD" in _CPU_INFO.read_text()
 )
 _MIN_MULTIPLIES = 2**22  # below this, oneDNN's set-up costs more than it saves
+_FEW_ROWS = range(2, 9)  # as in decoding token by token, where MKL is up to twice as fast with the weights on the left
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """x·weightᵀ + bias."""
-    if (
-        _ONEDNN_IS_FASTER
-        and not torch.compiler.is_compiling()
-        and x.is_cpu
-        and x.dtype == torch.float32
-        and not torch.is_autocast_enabled("cpu")
-        and x.numel() * len(weight) >= _MIN_MULTIPLIES
-    ):
+    if torch.compiler.is_compiling() or not x.is_cpu or x.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
+        return F.linear(x, weight, bias)
+    if _ONEDNN_IS_FASTER and x.numel() * len(weight) >= _MIN_MULTIPLIES:
         return _OneDnnLinear.apply(x, weight, bias)
+    if not torch.is_grad_enabled() and bias is not None and x.shape[:-1].numel() in _FEW_ROWS:
+        return torch.addmm(bias[:, None], weight, x.flatten(0, -2).T).T.contiguous().unflatten(0, x.shape[:-1])
     return F.linear(x, weight, bias)
 
 
