@@ -17,7 +17,7 @@ tiny:
       evaluation:
         sweep: {steps: [8, 32]}
     PairDataModule:
-      trainer: {max_steps: 1000}
+      trainer: {max_steps: 800}
       sampler: {steps: 16}
 
 quickstart:
