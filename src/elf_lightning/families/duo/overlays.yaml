@@ -18,7 +18,7 @@ tiny:
         sweep: {steps: [8, 32]}
     PairDataModule:
       trainer: {max_steps: 800}
-      sampler: {steps: 16}
+      sampler: {steps: 16, temperature: 0.5}
 
 quickstart:
   model: {prompt_share: 0.3}
