@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from elf_lightning.evaluation import plots
-from elf_lightning.evaluation.report import Point, Protocol, Report
+from elf_lightning.evaluation.report import Point, Protocol, Report, run_settings
 from elf_lightning.evaluation.runs import find_runs, over_training_seeds
 from tests.running import elf, events, records, refusal
 
@@ -139,3 +139,9 @@ def test_one_real_text_is_enough_to_score(capsys):
     elf("score", "outputs.txt", "--real", "real.txt", "--judge", "null")
     figures = json.loads(capsys.readouterr().out)
     assert figures["self_bleu"] > 0 and "self_bleu" not in figures["real"]
+
+
+def test_the_settings_of_a_distillation_set_only_students_apart():
+    settings = {"seed": 0, "distill": {"rounds": [2]}}
+    assert run_settings(settings) == {"seed": 0}
+    assert run_settings(settings, is_student=True) == {"seed": 0, "distill.rounds": [2]}

@@ -261,7 +261,7 @@ class Generation(Configurable, Callback):
             description.cost,
             family=description.family,
             trained_share=trained_share(data, split, description.data_digest),
-            settings=run_settings(description.settings),
+            settings=run_settings(description.settings, is_student=bool(description.student)),
         )
         metrics = None
         if trainer.state.fn != "fit":

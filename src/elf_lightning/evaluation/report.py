@@ -77,11 +77,11 @@ class Point:
         return Point(sampler, figures, errors, bool(found), found)
 
 
-def run_settings(settings: dict[str, Any]) -> dict[str, Any]:
+def run_settings(settings: dict[str, Any], is_student: bool = False) -> dict[str, Any]:
     """The settings that decide what a run learns, by dotted key. A report gets shared, so a path becomes its digest."""
 
     def flattened(key: str, value: Any) -> dict[str, Any]:
-        if key in _INCIDENTAL:
+        if key in _INCIDENTAL or (key == "distill" and not is_student):
             return {}
         if isinstance(value, dict):
             return {k: v for name, part in value.items() for k, v in flattened(f"{key}.{name}", part).items()}
