@@ -18,7 +18,7 @@ tiny:
         sweep: {steps: [8, 32]}
     PairDataModule:
       trainer: {max_steps: 640}
-      sampler: {steps: 16}
+      sampler: {steps: 16, rule: jump, gamma: 1.0}
 
 quickstart:
   model: {prompt_share: 0.3}
