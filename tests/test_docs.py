@@ -29,7 +29,7 @@ SMALL = (
 )
 BRIEF = {
     "fit": "--trainer.max_steps 3",
-    "distill": "--trainer.max_steps 1 --distill.rounds [1] --distill.teacher_steps 2",
+    "distill": "--trainer.max_steps 1 --distill.rounds [1]",
 }
 
 

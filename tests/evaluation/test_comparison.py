@@ -145,3 +145,9 @@ def test_the_settings_of_a_distillation_set_only_students_apart():
     settings = {"seed": 0, "distill": {"rounds": [2]}}
     assert run_settings(settings) == {"seed": 0}
     assert run_settings(settings, is_student=True) == {"seed": 0, "distill.rounds": [2]}
+
+
+def test_one_slow_seed_leaves_the_axis_of_seconds_logarithmic():
+    figures = [{"gen_ppl": 20, "entropy": 3, "passes": n, "seconds_per_sample": n} for n in (1, 32)]
+    points = [Point({"steps": own["passes"]}, own, {"seconds_per_sample": 50}) for own in figures]
+    assert plots.draw([replace(report(0), points=points)])["seconds"].axes[0].get_xscale() == "log"

@@ -133,6 +133,7 @@ def _curves(axes: Axes, reports: Sequence[Report], x: str, y: str) -> list[Label
                 axes.axhline(ys[0], color=colour, linestyle="--", label=name + " (collapsed)" * points[0].collapsed)
                 continue
             x_errors, y_errors = ([point.errors.get(axis, 0) for point in points] for axis in (x, y))
+            x_errors = [0] * len(xs) if x in _COSTS else x_errors  # a bar that reaches zero would rule out a log axis
             style: dict[str, Any] = {"marker": marker, "markersize": 5, "color": colour, "elinewidth": 0.8}
             style["fillstyle"] = "none" if index and len(reports) > 1 else "full"
             axes.errorbar(xs, ys, y_errors, x_errors, linestyle=dashes if len(xs) > 1 else "", label=name, **style)
