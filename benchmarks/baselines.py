@@ -62,7 +62,7 @@ def measure(name: str, case: Case, flags: list[str]) -> dict[str, float]:
     from elf_lightning.training.cost import peak_memory
 
     if case["kind"] == "train":
-        seconds = train(case, ["--config", f"baselines/{name}", *flags])["seconds"]
+        seconds = train(case, ["--config", f"baselines/{name}", "--data.lossless", "false", *flags], "text")["seconds"]
     else:
         seconds = generate(case) if name == "transformers" else sample(name, case)
     return {"seconds": seconds, "peak_memory_gb": peak_memory(DEVICE)}

@@ -62,7 +62,7 @@ def now() -> float:
     return time.perf_counter()
 
 
-def train(case: Case, flags: list[str]) -> dict[str, Any]:
+def train(case: Case, flags: list[str], config: str = "owt/elf_b") -> dict[str, Any]:
     """The real training loop on random words, with data, optimizer and EMA. One more step is then timed by part."""
     from lightning.pytorch import Callback
 
@@ -99,7 +99,7 @@ def train(case: Case, flags: list[str]) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder, ExitStack() as patches, suppress(TimeoutError):
         words = random.Random(0).choices(["the", "dog", "house", "red"], k=16 * case["rows"] * case["length"])
         Path(folder, "text.txt").write_text(" ".join(words))
-        arguments = f"--config owt/elf_b --data.batch_size {case['rows']} --data.length {case['length']}"
+        arguments = f"--config {config} --data.batch_size {case['rows']} --data.length {case['length']}"
         arguments += f" --trainer.devices 1 --trainer.max_epochs 999 --trainer.logger false {case.get('flags', '')}"
         paths = ["--data.train", f"{folder}/text.txt", "--data.cache_dir", folder]
         experiment = Job(**read("fit", [*arguments.split(), *paths, *flags])).experiment()
