@@ -98,3 +98,11 @@ def test_settings_that_cannot_work_are_refused():
         ARSampler(0, candidates=2).check(has_source=True)
     with pytest.raises(ElfError, match="nucleus"):
         ARSampler(nucleus=0)
+
+
+def test_several_outputs_of_a_sampler_without_chance_bring_a_warning(recwarn):
+    ARSampler(0).warn_if_alike(1)
+    ARSampler(1.0).warn_if_alike(3)
+    assert not recwarn
+    with pytest.warns(UserWarning, match="all 3 outputs for a text are the same"):
+        ARSampler(0).warn_if_alike(3)

@@ -1,0 +1,43 @@
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from elf_lightning import Pipeline
+from elf_lightning.evaluation import evaluator
+from elf_lightning.evaluation.report import Report
+from tests.running import elf, fit
+
+MONITOR = "--trainer.callbacks+={class_path: ModelCheckpoint, monitor: samples/gen_ppl, dirpath: kept}"
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_a_compiled_networks_first_batch_is_not_timed(runs, monkeypatch, compiled):
+    clock, calls, stream = SimpleNamespace(now=0), count(), Pipeline.stream
+
+    def slow_at_first(*arguments, **options):
+        clock.now += 1 if next(calls) else 1000
+        return stream(*arguments, **options)
+
+    monkeypatch.setattr(Pipeline, "stream", slow_at_first)
+    monkeypatch.setattr(evaluator, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    monkeypatch.setattr(evaluator, "is_compiled", lambda _: compiled)
+    elf("validate", "--weights", runs["pairs"], "--trainer.default_root_dir", "scored")
+    report = Report.load(next(Path("scored").glob("samples/*")))
+    seconds = [point.figures["seconds_per_sample"] * report.protocol.samples for point in report.points]
+    assert seconds == pytest.approx([1 if compiled else 1000] + [1] * (len(seconds) - 1))
+
+
+def test_a_callback_that_monitors_gen_ppl_takes_empty_samples_for_the_worst(jobs, monkeypatch):
+    stream = Pipeline.stream
+
+    def empty(*arguments, **options):
+        return ([replace(sample, text="") for sample in batch] for batch in stream(*arguments, **options))
+
+    monkeypatch.setattr(Pipeline, "stream", empty)
+    fit("run", *jobs["text"], MONITOR)
+    states = torch.load(next(Path("kept").iterdir()))["callbacks"]
+    assert [state["best_model_score"] > 1e30 for name, state in states.items() if "gen_ppl" in name] == [True]
