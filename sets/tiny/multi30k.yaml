@@ -5,12 +5,12 @@ flags: >-
   --evaluation.num_samples 1014 --evaluation.every_n_steps null
 runs:
   elf: "fit --config pairs --config tiny --evaluation.sweep '{steps: [1, 2, 4]}'"
+  elf+pd: "distill --weights @elf --distill.sweep '{steps: [1, 2, 4]}'"
   ar: fit --config pairs --config baselines/ar --config tiny
   mdlm: "fit --config pairs --config baselines/mdlm --config tiny --evaluation.sweep '{steps: [1, 2]}'"
+  mdlm+sdtt: "distill --weights @mdlm --distill.sweep '{steps: [1, 2, 4, 8], rule: [ancestral], block_size: [0]}'"
   duo: "fit --config pairs --config baselines/duo --config tiny --evaluation.sweep '{steps: [1, 3]}'"
+  duo+dcd: "distill --weights @duo --distill.sweep '{steps: [1, 3, 7]}'"
   e2d2: "fit --config pairs --config baselines/e2d2 --config tiny --evaluation.sweep '{steps: [1, 2]}'"
   flm: "fit --config pairs --config baselines/flm --config tiny --evaluation.sweep '{steps: [1, 2, 4]}'"
-  mdlm+sdtt: distill --weights @mdlm
-  duo+dcd: distill --weights @duo
-  fmlm: distill --weights @flm
-  elf+pd: distill --weights @elf
+  fmlm: "distill --weights @flm --distill.sweep '{steps: [1, 2, 4]}'"
