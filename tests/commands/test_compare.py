@@ -54,6 +54,12 @@ def test_a_failed_run_costs_only_itself_and_its_students(jobs, commands):
     assert "| good " in Path("runs/mine/comparison.md").read_text()
 
 
+def test_a_failed_run_is_named_also_where_the_others_cannot_be_compared(jobs, commands):
+    write_set(jobs, {"bad": "fit --fails", "one": "fit JOB", "two": "fit JOB --evaluation.quality chrf"})
+    message = refusal("compare", "mine.yaml", "--trainer.max_steps", 1)
+    assert "not compared: bad." in message and "their quality differs" in message
+
+
 def test_a_signal_saves_the_run_and_stops_the_set(jobs):
     write_set(jobs, {"one": "fit JOB --trainer.max_steps 100000", "two": "fit JOB"})
     process = start("compare", "mine.yaml")

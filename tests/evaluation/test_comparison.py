@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from elf_lightning.evaluation import plots
+from elf_lightning.evaluation.markup import Table
 from elf_lightning.evaluation.report import Point, Protocol, Report, run_settings
 from elf_lightning.evaluation.runs import find_runs, over_training_seeds
 from tests.running import elf, events, records, refusal
@@ -151,3 +152,45 @@ def test_one_slow_seed_leaves_the_axis_of_seconds_logarithmic():
     figures = [{"gen_ppl": 20, "entropy": 3, "passes": n, "seconds_per_sample": n} for n in (1, 32)]
     points = [Point({"steps": own["passes"]}, own, {"seconds_per_sample": 50}) for own in figures]
     assert plots.draw([replace(report(0), points=points)])["seconds"].axes[0].get_xscale() == "log"
+
+
+def test_runs_of_one_name_are_named_from_where_their_paths_part():
+    for name in "elf", "ar":
+        report(0).save(Path("far/away", name, "seed-0"))
+    found = find_runs([Path("far/away/elf"), Path("far/away/ar").resolve()])
+    assert [run.report.name for run in found] == ["elf/seed-0", "ar/seed-0"]
+
+
+def test_a_wide_table_goes_on_below_in_latex_and_keeps_every_cell_and_mark():
+    cells = [f"{number}.25 to {number}.75" for number in range(10, 22)]
+    blocks = Table(["Run", *"abcdefghijkl", ""], [["one", *cells, "collapsed"]]).latex().split(r"\midrule")[1:]
+    rows = [block.splitlines()[1].removesuffix(r" \\").split(" & ") for block in blocks]
+    assert rows == [[r"one$^\dagger$", *cells[start : start + 4]] for start in (0, 4, 8)]
+    assert r"$^\dagger$ collapsed." in blocks[-1]
+
+
+@pytest.mark.parametrize(("families", "colours"), [("ABCAB", [0, 1, 2, 0, 1]), ("AAA", [0, 1, 2])])
+def test_a_colour_stands_for_a_family_and_every_curve_looks_different(families, colours):
+    reports = [replace(report(0), name=str(i), family=family) for i, family in enumerate(families)]
+    lines = [bars.lines[0] for bars in plots.draw(reports)["frontier"].axes[0].containers]
+    drawn = [line.get_color() for line in lines]
+    assert [drawn.index(colour) for colour in drawn] == colours
+    assert len({(line.get_color(), line.get_linestyle()) for line in lines}) == len(families)
+
+
+@pytest.mark.parametrize(("count", "name"), [(30, "a"), (9, "mdlm+sdtt (3 seeds)"), (4, "a long name " * 9)])
+def test_the_legend_lies_within_the_figure_and_takes_no_room_from_the_plot(count, name):
+    figure = plots.draw([replace(report(0), name=f"{name}{i}") for i in range(count)])["passes"]
+    figure.draw_without_rendering()
+    assert figure.bbox.count_contains(figure.legends[0].get_window_extent().corners()) == 4
+    assert figure.axes[0].get_window_extent().height > 2.4 * figure.dpi
+
+
+def test_families_stand_beside_each_other_with_their_costs_and_not_under_their_steps(no_plots):
+    for family, passes in ("ELF", 3), ("MDLM", 1):
+        figures = {n: {"gen_ppl": 40 / n, "entropy": 3, "passes": passes * n, "seconds_per_sample": n} for n in (1, 2)}
+        points = [Point({"steps": n}, own) for n, own in figures.items()]
+        replace(report(0), family=family, points=points).save(Path(family))
+    elf("frontier", "ELF", "MDLM")
+    table = " ".join(Path("runs/comparison/comparison.md").read_text().split())
+    assert "| ELF | steps=2 | 6 | 2 | 20.00 | 3.000 |" in table and "at steps" not in table

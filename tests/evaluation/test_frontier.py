@@ -5,7 +5,7 @@ import pytest
 
 from elf_lightning import ElfError, Sampler, load_experiment
 from elf_lightning.evaluation import labels, plots, published, sweep, tables
-from elf_lightning.evaluation.comparison import gen_ppl_at
+from elf_lightning.evaluation.frontier import gen_ppl_at
 from elf_lightning.evaluation.marks import marks
 from elf_lightning.evaluation.markup import Table
 from elf_lightning.evaluation.report import Point, Protocol, Report, run_settings

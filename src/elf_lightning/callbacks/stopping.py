@@ -8,8 +8,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.utilities import rank_zero_info
 
 from elf_lightning.core.ranks import all_reduce_max
-
-_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SIGUSR1") if hasattr(signal, name)]
+from elf_lightning.signals import STOP_SIGNALS
 
 
 class Stopped(SystemExit):
@@ -29,7 +28,7 @@ class SignalFlag:
         """Until the running Trainer ends, which restores the handlers that it found."""
         self.received = 0
         if threading.current_thread() is threading.main_thread():
-            for number in _SIGNALS:
+            for number in STOP_SIGNALS:
                 signal.signal(number, self._note)
 
     def _note(self, number: int, frame: FrameType | None) -> None:

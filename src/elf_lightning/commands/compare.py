@@ -13,14 +13,14 @@ from typing import Any
 from elf_lightning.atomic import write_text
 from elf_lightning.commands import Parser
 from elf_lightning.commands.sets import SCORING, SeededRun, known_sets, read_set
-from elf_lightning.errors import require
+from elf_lightning.errors import ElfError, require
 from elf_lightning.evaluation.report import REPORT
 from elf_lightning.evaluation.runs import load_run
 from elf_lightning.locks import exclusive
+from elf_lightning.signals import STOP_SIGNALS
 from elf_lightning.weights.students import last_student
 
 _PROGRESS = "progress.json"
-_SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGINT", "SIGUSR1")]
 
 
 def main(command: str, arguments: Sequence[str]) -> None:
@@ -48,12 +48,20 @@ def main(command: str, arguments: Sequence[str]) -> None:
         for number, run in enumerate(planned, 1):
             if failed.keys() & run.needs or not _finish(run, f"[{number}/{len(planned)}]"):
                 failed[run.folder] = run.name
+        names = ", ".join(failed.values())
+        faults = [f"These runs failed, and are not compared: {names}. The causes are above."] if failed else []
         if done := [run for run in planned if run.folder not in failed]:
-            from elf_lightning.evaluation.frontier import compare  # takes a second, which `--help` can do without
+            try:
+                print("\n" + _comparison(done, output))
+            except ElfError as error:
+                faults.append(str(error))
+    require(not faults, "\n".join(faults))
 
-            runs = [load_run(run.folder / _progress(run.folder)["report"], run.name) for run in done]
-            print("\n" + compare(runs, output))
-    require(not failed, f"These runs failed, and are not compared: {', '.join(failed.values())}. The causes are above.")
+
+def _comparison(done: Sequence[SeededRun], output: Path) -> str:
+    from elf_lightning.evaluation.comparison import compare  # takes a second, which `--help` can do without
+
+    return compare([load_run(run.folder / _progress(run.folder)["report"], run.name) for run in done], output)
 
 
 def _progress(folder: Path) -> dict[str, Any]:
@@ -107,12 +115,12 @@ def _run(words: list[str]) -> bool:
             received.append(number)
             process.send_signal(number)
 
-        previous = {number: signal.signal(number, pass_on) for number in _SIGNALS}
+        previous = {number: signal.signal(number, pass_on) for number in STOP_SIGNALS}
         try:
             status = process.wait()
         finally:
             for number, handler in previous.items():
                 signal.signal(number, handler)
-    if stop := next((number for number in _SIGNALS if number in received or status == 128 + number), None):
+    if stop := next((number for number in STOP_SIGNALS if number in received or status == 128 + number), None):
         sys.exit(128 + stop)  # the run has saved, and the rest of the set waits with it
     return status == 0

@@ -26,7 +26,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
     options = parser.parse_args(arguments)
 
     # Imported here, so that `--help` answers at once.
-    from elf_lightning.evaluation.frontier import compare
+    from elf_lightning.evaluation.comparison import compare
     from elf_lightning.evaluation.runs import find_runs
 
     others = [path for path in options.runs if path.is_file() and path.suffix.lower() != ".json"]

@@ -1,17 +1,62 @@
-"""Comparing runs: only like with like, and Gen. PPL only at the same entropy."""
+"""The comparison of several runs, and of other systems' outputs, as plots and tables in a folder."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
+from functools import cache
+from pathlib import Path
 
+from elf_lightning.atomic import write_text
+from elf_lightning.data import grammar
 from elf_lightning.errors import require
-from elf_lightning.evaluation.labels import label
-from elf_lightning.evaluation.report import Point, Report
+from elf_lightning.evaluation import plots, tables
+from elf_lightning.evaluation.markup import Table, spreadsheet
+from elf_lightning.evaluation.outputs import Scorer, read_column
+from elf_lightning.evaluation.references import against_references, paired_bootstrap
+from elf_lightning.evaluation.report import Point, Report, rows_of
+from elf_lightning.evaluation.runs import REAL, Run, over_training_seeds
 from elf_lightning.evaluation.scores import JUDGED, Figures
 
+#: Another system's name, and its outputs.
+Outputs = dict[str, list[str]]
 
-def on_common_ground(reports: Sequence[Report]) -> list[Report]:
+
+def compare(
+    runs: Sequence[Run],
+    folder: Path,
+    others: Sequence[Path] = (),
+    entropies: Sequence[float] = (),
+    train: Sequence[str] = (),
+) -> str:
+    """Write the comparison, and return it for the terminal.
+
+    `others` are files of other systems' outputs, and `train` the texts that those must not copy.
+    """
+    own = _on_common_ground([run.report for run in runs])
+    runs = [run._replace(report=report) for run, report in zip(runs, own, strict=True)]
+    _require_comparable(own)
+    protocol = own[0].protocol
+    require(protocol.judge or not entropies, "--entropy compares Gen. PPL, and these runs were scored without a judge.")
+    references = _references(runs) if protocol.task == "pairs" else []
+    outputs = _read_others(others, {report.name for report in own}, references, protocol.task)
+    scored = _score_others(outputs, runs, references, train)
+    reports = over_training_seeds(own) + scored
+    found = [
+        tables.runs_table(reports),
+        tables.matched_table(reports, entropies) if protocol.judge else None,
+        tables.steps_table(reports) if any("steps" in report.varied for report in reports) else None,
+        _bootstrap(runs, scored, outputs, references),
+    ]
+    parts, figures = [table for table in found if table], plots.draw(reports)
+    plots.save(figures, folder, ("png", "pdf", "svg"))
+    write_text(folder / "comparison.md", "\n\n".join(table.markdown() for table in parts) + "\n")
+    write_text(folder / "comparison.tex", "\n\n".join(table.latex() for table in parts) + "\n")
+    write_text(folder / "comparison.csv", spreadsheet(rows_of(reports, named=True)))
+    plotted = ", ".join(str(folder / f"{name}.png") for name in figures)
+    written = f"Plots, also as PDF and SVG: {plotted}\nTables: {folder / 'comparison.md'}, also as CSV and LaTeX"
+    return "\n\n".join([*(table.text() for table in parts), written])
+
+
+def _on_common_ground(reports: Sequence[Report]) -> list[Report]:
     """Runs with different judges lose their judges' figures, unless they are ranked by one."""
     if len({report.protocol.judge for report in reports}) == 1 or reports[0].protocol.quality in JUDGED:
         return list(reports)
@@ -30,7 +75,7 @@ def on_common_ground(reports: Sequence[Report]) -> list[Report]:
     ]
 
 
-def require_comparable(reports: Sequence[Report]) -> None:
+def _require_comparable(reports: Sequence[Report]) -> None:
     first = reports[0]
     # Text is scored without its data. Pairs are scored against theirs.
     shared = ["task", "judge", "length", "source_length", "quality", "prompt_tokens"]
@@ -44,56 +89,48 @@ def require_comparable(reports: Sequence[Report]) -> None:
             )
 
 
-def swept_curves(report: Report) -> dict[str, list[Point]]:
-    """A run's curves, by the settings that tell them apart. Points left over from another grid form their own."""
-    curves = report.curves(report.along)
-    found = {name: points for name, points in curves.items() if len(points) > 1}
-    rest = replace(report, points=[points[0] for points in curves.values() if len(points) == 1])
-    if not found or len(rest.points) < 2:
-        return curves
-    fixed = [name for name in report.varied if name != rest.along]
-    return found | {label(points[0].sampler, fixed): points for points in rest.curves(rest.along).values()}
+def _references(runs: Sequence[Run]) -> list[str]:
+    file = next(filter(None, map(Run.samples_file, runs)), None)
+    return read_column(file, None, "reference") if file else []
 
 
-def frontier_curves(reports: Sequence[Report]) -> dict[str, list[Point]]:
-    """Every run's curves, by name."""
-    return {
-        f"{report.title} {name}".strip(): points for report in reports for name, points in swept_curves(report).items()
-    }
+def _read_others(files: Sequence[Path], taken: set[str], references: list[str], task: str) -> Outputs:
+    outputs = {}
+    for file in dict.fromkeys(files):
+        texts = read_column(file, None, "generated")
+        if task == "pairs":
+            require(references, f"{file} is scored against the references in the runs' samples, which are gone.")
+            require(
+                len(texts) == len(references),
+                f"{file} has {len(texts)} outputs, but the runs were scored on {len(references)} rows.",
+            )
+        is_unique = file.stem not in taken and [other.stem for other in files].count(file.stem) == 1
+        outputs[file.stem if is_unique else str(file)] = texts
+    return outputs
 
 
-def cost_curves(report: Report) -> dict[str, list[Point]]:
-    """The curves over sampling steps. A run that swept something else stands here with its own sampler."""
-    if "steps" not in report.varied:
-        return {"": report.points[:1]}
-    return {
-        name: points
-        for name, points in report.curves("steps").items()
-        if len(points) > 1 or points[0] is report.points[0]
-    }
+def _score_others(outputs: Outputs, runs: Sequence[Run], references: list[str], train: Sequence[str]) -> list[Report]:
+    """By the runs' own judge, and against the same real text or references."""
+    first, reports = runs[0].report, []
+    file = next((run.samples / REAL for run in runs if (run.samples / REAL).is_file()), None)
+    real = read_column(file, None, "text") if file and outputs else []
+    scorer = cache(lambda count: Scorer(first.protocol.judge, real, count, train))
+    for name, texts in outputs.items():
+        figures = scorer(len(texts)).score(texts)
+        figures.pop("scored_tokens", None)
+        if references:
+            figures.pop("self_bleu", None)
+            figures |= against_references(texts, references)
+        if first.protocol.quality == "valid":
+            figures["valid"] = grammar.valid_share(texts)
+        point = Point.over_seeds({}, [figures], scorer(len(texts)).real or first.real)
+        reports.append(Report(name, 0, replace(first.protocol, samples=len(texts)), [point], {}, [0], family=name))
+    return reports
 
 
-def _sound(points: Sequence[Point]) -> list[Point]:
-    return [point for point in points if not point.collapsed and "gen_ppl" in point.figures]
-
-
-def gen_ppl_at(points: Sequence[Point], entropy: float) -> float | None:
-    """Interpolate log Gen. PPL between neighbouring points of a curve. None outside the entropies it reached."""
-    found = [point.figures["gen_ppl"] for point in _sound(points) if point.figures["entropy"] == entropy]
-    for pair in pairwise(points):
-        if len(_sound(pair)) == 2:
-            (x0, y0), (x1, y1) = sorted((p.figures["entropy"], math.log(p.figures["gen_ppl"])) for p in pair)
-            if x0 < entropy < x1:
-                found.append(math.exp(y0 + (y1 - y0) * (entropy - x0) / (x1 - x0)))
-    return min(found, default=None)
-
-
-def matched_entropies(curves: dict[str, list[Point]]) -> list[float]:
-    """Three entropies in the range that all curves reach. Where they share none, five over all of them."""
-    reached = [own for points in curves.values() if len(own := [p.figures["entropy"] for p in _sound(points)]) > 1]
-    if not reached:
-        return []
-    low, high, count = max(map(min, reached)), min(map(max, reached)), 3
-    if low >= high:
-        low, high, count = min(map(min, reached)), max(map(max, reached)), 5
-    return sorted({round(low + (high - low) * (i + 0.5) / count, 3) for i in range(count)})
+def _bootstrap(runs: Sequence[Run], scored: list[Report], outputs: Outputs, references: list[str]) -> Table | None:
+    files = [(run.report, file) for run in runs if references and (file := run.samples_file())]
+    if not references or len(files) + len(outputs) < 2:
+        return None
+    systems = [read_column(file, None, "generated") for _, file in files] + list(outputs.values())
+    return tables.bootstrap_table([report for report, _ in files] + scored, paired_bootstrap(systems, references))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from elf_lightning.data.modules import RowDataModule
 from elf_lightning.errors import ElfError, require
 from elf_lightning.evaluation.copying import copied_share
+from elf_lightning.evaluation.scores import evenly_spread
 
 _TEXT_SAMPLES = 1000
 
@@ -36,7 +37,7 @@ class Examples:
             return Examples(len(pairs), pairs, [reference for _, reference in pairs])
         count, rows = count or _TEXT_SAMPLES, data.rows(split) if data.is_prepared(split) else ()
         # Real rows pass through the tokenizer as samples do, so both have the same length and lack the same characters.
-        ids = [rows[i][1].tolist() for i in sorted({i * len(rows) // count for i in range(count)})] if len(rows) else []
+        ids = [rows[i][1].tolist() for i in evenly_spread(count, len(rows))]
         real = data.tokenizer.decode(ids, data.layout.paper_outputs)
         if prompt_tokens is None:
             return Examples(count, None, real)

@@ -7,10 +7,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+# What a line of LaTeX's article class holds in \footnotesize. The gap between two columns counts as one.
+_PAGE_CHARACTERS = 72
 _LATEX = {
     **{mark: "\\" + mark for mark in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "±": r"$\pm$", "–": "--"},
+    "†": r"$^\dagger$",
 }
 
 
@@ -36,16 +39,34 @@ class Table:
         return escaped.text() if aligned else escaped._with_bars([3] * len(header))
 
     def latex(self) -> str:
-        """A `tabular` with booktabs' rules."""
-        header, *rows = (" & ".join(map(_latex, line)) + r" \\" for line in (self.header, *self.rows))
-        begin = rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}"
-        table = "\n".join([begin, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"])
-        return "\n\n".join([table, *map(_latex, self.notes)])
+        """With booktabs' rules. Columns that would run off the page go on in another `tabular` below."""
+        (corner, *names), *columns = zip(self.header, *self.rows, strict=True)
+        notes = list(self.notes)
+        if not self.header[-1]:  # a column of marks, which every block must show
+            _, *marks = columns.pop()
+            names = [name + "†" * bool(mark) for name, mark in zip(names, marks, strict=True)]
+            notes += ["† " + "; ".join(dict.fromkeys(filter(None, marks))) + "."] * any(marks)
+        heading = corner if len(corner) > max([20, *map(len, names)]) else ""  # it would widen every block
+        first = ("" if heading else corner, *names)
+        blocks = [[first]]
+        for column in columns:
+            if len(blocks[-1]) > 1 and sum(max(map(len, own)) + 1 for own in (*blocks[-1], column)) > _PAGE_CHARACTERS:
+                blocks.append([first])
+            blocks[-1].append(column)
+        parts = filter(None, [_latex(heading), *map(_tabular, blocks), _latex(" ".join(notes))])
+        body = "".join(f"\\noindent {part}\\par\\medskip\n" for part in parts)
+        return "{\\footnotesize\\setlength{\\tabcolsep}{3pt}\n" + body + "}"
 
     def _with_bars(self, widths: list[int]) -> str:
         lines = [self.header, ["-" * max(1, width) for width in widths], *self.rows]
         table = "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
         return "\n\n".join([table, *self.notes])
+
+
+def _tabular(columns: Sequence[Sequence[str]]) -> str:
+    header, *rows = (" & ".join(map(_latex, line)) + r" \\" for line in zip(*columns, strict=True))
+    begin = rf"\begin{{tabular}}{{l{'r' * (len(columns) - 1)}}}"
+    return "\n".join([begin, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"])
 
 
 def _latex(text: str) -> str:

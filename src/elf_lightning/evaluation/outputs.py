@@ -8,7 +8,7 @@ from elf_lightning.data.texts import read_texts
 from elf_lightning.errors import require
 from elf_lightning.evaluation.copying import TextCorpus
 from elf_lightning.evaluation.realism import Yardstick
-from elf_lightning.evaluation.scores import Figures, TextScore
+from elf_lightning.evaluation.scores import Figures, TextScore, evenly_spread
 
 
 def read_column(path: Path, column: str | None, default: str) -> list[str]:
@@ -55,7 +55,7 @@ class Scorer:
 
             self._judge, self._device = Judge(judge), "cuda" if torch.cuda.is_available() else "cpu"
         real = [text for text in real if text]
-        real = [real[i] for i in sorted({i * len(real) // count for i in range(count)})] if real else []
+        real = [real[i] for i in evenly_spread(count, len(real))]
         self._yardstick = Yardstick(real, self._judged(real), count, TextCorpus(train).copied_share if train else None)
         self.real = self._yardstick.figures
 

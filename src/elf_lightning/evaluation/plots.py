@@ -8,13 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib import rc_context
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.legend import Legend
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
 from elf_lightning.atomic import replacing
-from elf_lightning.evaluation.comparison import cost_curves, swept_curves
+from elf_lightning.evaluation.frontier import cost_curves, swept_curves
 from elf_lightning.evaluation.labels import label, varied
+from elf_lightning.evaluation.looks import look_of
 from elf_lightning.evaluation.placing import Label, place_labels
 from elf_lightning.evaluation.published import published
 from elf_lightning.evaluation.report import Point, Report
@@ -24,9 +27,8 @@ from elf_lightning.evaluation.tables import overlap_notes, spread_notes
 _NAMES = ("frontier", "quality", "steps", "passes", "seconds")
 _COSTS = ("steps", "passes", "seconds_per_sample")
 _AXES = {"steps": "Sampling steps", "passes": "Network passes"}
-# Okabe and Ito's colours, which people with any colour blindness tell apart. With 7 markers, 42 runs look different.
-_COLOURS, _MARKERS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"), "osD^vP<"
-_DASHES = ("-", "--", "-.", ":")
+# In inches. Scaled to the line of a paper, the type is still 6 to 7 points high.
+_WIDTH, _DPI = 7.5, 150
 _PLAIN = FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 1000 else f"{value:g}")
 
 
@@ -80,7 +82,7 @@ def thumbnail(report: Report, figure: Figure) -> Figure:
 
 
 def _frontier(reports: Sequence[Report]) -> Figure:
-    figure = Figure(figsize=(8.5, 5), dpi=110, layout="constrained")
+    figure = Figure(figsize=(_WIDTH, 4.6), dpi=_DPI, layout="constrained")
     axes, protocol = figure.subplots(), reports[0].protocol
     labels = _curves(axes, reports, "entropy", "gen_ppl")
     if real := next((report.real for report in reports if "gen_ppl" in report.real), None):
@@ -96,7 +98,7 @@ def _frontier(reports: Sequence[Report]) -> Figure:
 
 def _against(reports: Sequence[Report], x: str) -> Figure:
     """Two panels, so that quality is never seen without its entropy."""
-    figure = Figure(figsize=(11, 4.4), dpi=110, layout="constrained")
+    figure = Figure(figsize=(_WIDTH, 3.2), dpi=_DPI, layout="constrained")
     panels = figure.subplots(1, 2)
     for axes, y in zip(panels, (reports[0].quality, reports[0].entropy), strict=True):
         _curves(axes, reports, x, y)
@@ -122,9 +124,7 @@ def _curves(axes: Axes, reports: Sequence[Report], x: str, y: str) -> list[Label
         curves = cost_curves(report) if x in _COSTS else report.curves(report.along)
         curves = swept_curves(report) if x == report.entropy else curves
         for index, (settings, curve) in enumerate(curves.items()):
-            look = number if len(reports) > 1 else index
-            colour, marker = _COLOURS[look % len(_COLOURS)], _MARKERS[look % len(_MARKERS)]
-            dashes = _DASHES[(index + number // len(_COLOURS)) % len(_DASHES)]
+            colour, marker, dashes = look_of([own.family for own in reports], number, index)
             points = [point for point in curve if y in point.figures]
             name = f"{report.title if len(reports) > 1 or not settings else ''} {settings}".strip()
             name = " " + "\n ".join(textwrap.wrap(name, 36))  # the space keeps a name that starts with "_" listed
@@ -173,7 +173,7 @@ def _scale(axes: Axes, x: str, y: str) -> None:
             (axes.set_xlim if axis is axes.xaxis else axes.set_ylim)(0.98 * low, 1.02 * high)
         if name in ("gen_ppl", *_COSTS) and 0 < 4 * low <= high:
             (axes.set_xscale if axis is axes.xaxis else axes.set_yscale)("log")
-            few_decades = high < (50 if axis is axes.xaxis else 1000) * low
+            few_decades = high < (100 if axis is axes.xaxis else 1000) * low
             axis.set_major_locator(
                 LogLocator(2) if name == "steps" else LogLocator(subs=(1, 2, 5) if few_decades else (1,))
             )
@@ -185,15 +185,27 @@ def _finish(figure: Figure, panels: Sequence[Axes], reports: Sequence[Report]) -
     entries = {name: line for axes in panels for line, name in zip(*axes.get_legend_handles_labels(), strict=True)}
     names = sorted(entries, key=lambda name: not name.startswith(" "))  # the runs first
     if entries:
-        lines, names = [entries[name] for name in names], [f" {name.strip()}" for name in names]
-        legend = figure.legend(lines, names, loc="outside right center", fontsize=8, frameon=False, handlelength=3)
-        for text in legend.get_texts():
-            text.set_parse_math(False)  # a run's name may hold a dollar sign
+        _legend(figure, [entries[name] for name in names], [f" {name.strip()}" for name in names])
     counts = " or ".join(f"{count:,}" for count in sorted({report.protocol.samples for report in reports}))
     step = f"Step {reports[0].step:,}: " if len(reports) == 1 else ""
     notes = [note.replace("±", "A bar") for note in spread_notes(reports)] + overlap_notes(reports)
     heading = [f"{step}{counts} samples a point, rows of {reports[0].protocol.length} tokens"]
-    heading += [line for note in notes for line in textwrap.wrap(note, 100)]
+    heading += [line for note in notes for line in textwrap.wrap(note, 90)]
     figure.suptitle("\n".join(heading), fontsize=10, parse_math=False)
-    legend_lines = sum(name.count("\n") + 1 for name in names)
-    figure.set_figheight(max(figure.get_figheight(), 0.6 + 0.18 * (legend_lines + 2 * len(heading))))
+    figure.set_figheight(figure.get_figheight() + 0.17 * len(heading))
+
+
+def _legend(figure: Figure, lines: Sequence[Artist], names: Sequence[str]) -> None:
+    """Below the plot, in as many columns as fit. The figure grows by its height."""
+
+    def in_columns(count: int) -> Legend:
+        style: dict[str, Any] = {"fontsize": 9, "frameon": False, "handlelength": 3, "columnspacing": 0.8}
+        legend = figure.legend(lines, names, loc="outside lower center", ncols=count, **style)
+        for text in legend.get_texts():
+            text.set_parse_math(False)  # a run's name may hold a dollar sign
+        return legend
+
+    single = in_columns(1)
+    count = max(1, int(figure.bbox.width // single.get_window_extent().width))
+    single.remove()
+    figure.set_figheight(figure.get_figheight() + in_columns(count).get_window_extent().height / _DPI)

@@ -45,8 +45,12 @@ def find_runs(paths: Sequence[Path]) -> list[Run]:
             name = shown.relative_to(path).as_posix() if path in shown.parents else shown.resolve().name
             found.setdefault(file.resolve(), (name, shown))
     names = [name for name, _ in found.values()]
+    # Runs of one name are told apart by their paths, from where those part.
+    alike = {file: Path(os.path.abspath(shown)) for file, (name, shown) in found.items() if names.count(name) > 1}  # noqa: PTH100
+    shared = os.path.commonpath([shown.parent for shown in alike.values()]) if alike else ""
     return [
-        load_run(file, name if names.count(name) == 1 else shown.as_posix()) for file, (name, shown) in found.items()
+        load_run(file, alike[file].relative_to(shared).as_posix() if file in alike else name)
+        for file, (name, _) in found.items()
     ]
 
 

@@ -55,6 +55,11 @@ class TextScore(NamedTuple):
     features: Any = None
 
 
+def evenly_spread(count: int, total: int) -> list[int]:
+    """Up to `count` indices over the whole of `total` texts, since a file's start may differ from its rest."""
+    return sorted({i * total // count for i in range(count)}) if total else []
+
+
 def title(name: str) -> str:
     """A figure's heading. One of a user's own goes by its key."""
     return LABELS.get(name, name)

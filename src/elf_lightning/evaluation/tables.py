@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from elf_lightning.evaluation.comparison import cost_curves, frontier_curves, gen_ppl_at, matched_entropies
+from elf_lightning.evaluation.frontier import cost_curves, frontier_curves, gen_ppl_at, matched_entropies
 from elf_lightning.evaluation.markup import Table
 from elf_lightning.evaluation.references import Interval
 from elf_lightning.evaluation.report import Point, Report
@@ -13,10 +13,6 @@ _SHARES = ("valid", "copied", "repeated_4grams", "distinct", "empty")
 _DIGITS = {"passes": ".0f", "seconds_per_sample": ".3g", "entropy": ".3f", "mauve": ".3f", "self_bleu": ".1f"}
 # These take room in a table only where a point has collapsed.
 _SYMPTOMS = ("repeated_4grams", "distinct", "empty")
-_STEPS_DIFFER = (
-    "A step costs more in some families than in others, so compare families by passes or seconds. "
-    "A sampler that has no steps stands under its passes."
-)
 
 
 def cell(name: str, figures: Figures, errors: Figures | None = None) -> str:
@@ -120,7 +116,9 @@ def matched_table(reports: Sequence[Report], entropies: Sequence[float] = ()) ->
 
 
 def steps_table(reports: Sequence[Report]) -> Table:
-    """Quality against steps, each with its entropy."""
+    """Quality against steps, each with its entropy. A step costs more in some families, so those get their costs."""
+    if len({report.family for report in reports if report.points[0].sampler}) > 1:
+        return _costs_table(reports)
     quality, entropy = reports[0].quality, reports[0].entropy
     curves = {
         f"{report.title} {label}".strip(): {
@@ -136,8 +134,19 @@ def steps_table(reports: Sequence[Report]) -> Table:
     steps = sorted({count for cells in curves.values() for count in cells})
     rows = [[name, *(cells.get(count, "") for count in steps)] for name, cells in curves.items()]
     header = [f"{title(quality)} ({title(entropy).lower()}) at steps", *map(str, steps)]
-    notes = [_STEPS_DIFFER] * (len({report.family for report in reports}) > 1)
-    return Table(header, rows, notes + spread_notes(reports) + overlap_notes(reports))
+    return Table(header, rows, spread_notes(reports) + overlap_notes(reports))
+
+
+def _costs_table(reports: Sequence[Report]) -> Table:
+    names = ["passes", "seconds_per_sample", reports[0].quality, reports[0].entropy]
+    rows = [
+        [report.title, report.label(point), *(cell(name, point.figures, point.errors) for name in names), _mark(point)]
+        for report in reports
+        for points in cost_curves(report).values()
+        for point in points
+    ]
+    header = ["Run", "Sampler", "Passes", "Seconds", *map(title, names[2:]), ""]
+    return Table(header, rows, ["Passes and seconds are per sample.", *spread_notes(reports), *overlap_notes(reports)])
 
 
 def bootstrap_table(reports: Sequence[Report], intervals: Sequence[dict[str, Interval]]) -> Table:
