@@ -7,19 +7,8 @@ from tests.running import ROOT
 PACKAGE = ROOT / "src/elf_lightning"
 # Each part may import those before it.
 ORDER = [
-    *(
-        "limits",
-        "errors",
-        "threads",
-        "configurable",
-        "atomic",
-        "locks",
-        "signals",
-        "tokenizer",
-        "settings",
-        "core",
-        "layers",
-    ),
+    *("limits", "errors", "threads", "configurable", "atomic", "locks", "signals"),
+    *("tokenizer", "settings", "core", "layers"),
     *("flow", "networks", "data", "families", "recipe", "weights", "templates", "requests", "pipeline", "training"),
     *("evaluation", "callbacks", "stages", "elf", "commands", "cli", "__init__", "__main__"),
 ]
