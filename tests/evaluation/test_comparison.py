@@ -194,3 +194,15 @@ def test_families_stand_beside_each_other_with_their_costs_and_not_under_their_s
     elf("frontier", "ELF", "MDLM")
     table = " ".join(Path("runs/comparison/comparison.md").read_text().split())
     assert "| ELF | steps=2 | 6 | 2 | 20.00 | 3.000 |" in table and "at steps" not in table
+
+
+@pytest.mark.parametrize("ratio", [5, 29, 60, 290, 10**5])
+def test_the_numbers_on_an_axis_of_seconds_stay_apart(ratio):
+    figures = {n: {"gen_ppl": 20, "entropy": 3, "passes": n, "seconds_per_sample": n / 2000} for n in (1, ratio)}
+    figure = plots.draw([replace(report(0), points=[Point({"steps": n}, own) for n, own in figures.items()])])[
+        "seconds"
+    ]
+    figure.draw_without_rendering()
+    boxes = [text.get_window_extent() for text in figure.axes[0].get_xticklabels()]
+    shown = [box for box in boxes if figure.axes[0].bbox.containsx((box.x0 + box.x1) / 2)]
+    assert len(shown) > 1 and not any(one.overlaps(other) for one, other in combinations(shown, 2))

@@ -173,10 +173,9 @@ def _scale(axes: Axes, x: str, y: str) -> None:
             (axes.set_xlim if axis is axes.xaxis else axes.set_ylim)(0.98 * low, 1.02 * high)
         if name in ("gen_ppl", *_COSTS) and 0 < 4 * low <= high:
             (axes.set_xscale if axis is axes.xaxis else axes.set_yscale)("log")
-            few_decades = high < (100 if axis is axes.xaxis else 1000) * low
-            axis.set_major_locator(
-                LogLocator(2) if name == "steps" else LogLocator(subs=(1, 2, 5) if few_decades else (1,))
-            )
+            room = 30 if axis is axes.xaxis else 1000  # the widest ratio at which three labels a decade stay apart
+            ticks = (1, 2, 5) if high < room * low else (1, 3) if high < 10 * room * low else (1,)
+            axis.set_major_locator(LogLocator(2) if name == "steps" else LogLocator(subs=ticks))
             axis.set_major_formatter(_PLAIN)
             axis.set_minor_formatter(NullFormatter())
 
@@ -199,13 +198,19 @@ def _legend(figure: Figure, lines: Sequence[Artist], names: Sequence[str]) -> No
     """Below the plot, in as many columns as fit. The figure grows by its height."""
 
     def in_columns(count: int) -> Legend:
-        style: dict[str, Any] = {"fontsize": 9, "frameon": False, "handlelength": 3, "columnspacing": 0.8}
+        style: dict[str, Any] = {
+            "fontsize": 9,
+            "frameon": False,
+            "handlelength": 3,
+            "handletextpad": 0.2,
+            "columnspacing": 1.5,
+        }
         legend = figure.legend(lines, names, loc="outside lower center", ncols=count, **style)
         for text in legend.get_texts():
             text.set_parse_math(False)  # a run's name may hold a dollar sign
         return legend
 
     single = in_columns(1)
-    count = max(1, int(figure.bbox.width // single.get_window_extent().width))
+    count = max(1, int(figure.bbox.width // (single.get_window_extent().width + 0.1 * _DPI)))
     single.remove()
     figure.set_figheight(figure.get_figheight() + in_columns(count).get_window_extent().height / _DPI)
