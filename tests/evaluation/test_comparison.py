@@ -159,6 +159,8 @@ def test_runs_of_one_name_are_named_from_where_their_paths_part():
         report(0).save(Path("far/away", name, "seed-0"))
     found = find_runs([Path("far/away/elf"), Path("far/away/ar").resolve()])
     assert [run.report.name for run in found] == ["elf/seed-0", "ar/seed-0"]
+    Path("mine").symlink_to("far/away/ar/seed-0")
+    assert find_runs([Path("mine")])[0].report.name == "mine"
 
 
 def test_a_wide_table_goes_on_below_in_latex_and_keeps_every_cell_and_mark():

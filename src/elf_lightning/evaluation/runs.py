@@ -42,12 +42,13 @@ def find_runs(paths: Sequence[Path]) -> list[Run]:
         require(files, f"{path} holds no {REPORT}. `elf fit` and `elf validate` write one.")
         for file in files:
             shown = file.parent if file.name == REPORT else file.with_suffix("")
-            name = shown.relative_to(path).as_posix() if path in shown.parents else shown.resolve().name
-            found.setdefault(file.resolve(), (name, shown))
+            whole = Path(os.path.abspath(shown))  # noqa: PTH100 (a link keeps the name that the user gave it)
+            name = shown.relative_to(path).as_posix() if path in shown.parents else whole.name
+            found.setdefault(file.resolve(), (name, whole))
     names = [name for name, _ in found.values()]
     # Runs of one name are told apart by their paths, from where those part.
-    alike = {file: Path(os.path.abspath(shown)) for file, (name, shown) in found.items() if names.count(name) > 1}  # noqa: PTH100
-    shared = os.path.commonpath([shown.parent for shown in alike.values()]) if alike else ""
+    alike = {file: whole for file, (name, whole) in found.items() if names.count(name) > 1}
+    shared = os.path.commonpath([whole.parent for whole in alike.values()]) if alike else ""
     return [
         load_run(file, alike[file].relative_to(shared).as_posix() if file in alike else name)
         for file, (name, _) in found.items()
