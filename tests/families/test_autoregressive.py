@@ -6,11 +6,13 @@ import torch
 
 from elf_lightning.core.losses import mean_loss
 from elf_lightning.errors import ElfError
+from elf_lightning.families import drawing
 from elf_lightning.families.autoregressive import ARFamily
 from elf_lightning.families.autoregressive.decoding import ARSampler
 from elf_lightning.families.autoregressive.network import CausalTransformer
 from elf_lightning.families.drawing import draw, draw_classes, uniform_rows
 from elf_lightning.families.transformer import Shape
+from elf_lightning.layers import chunked
 from tests.families import standins as s
 
 FAMILY = ARFamily(Shape(2, 16, 2))
@@ -106,3 +108,12 @@ def test_several_outputs_of_a_sampler_without_chance_bring_a_warning(recwarn):
     assert not recwarn
     with pytest.warns(UserWarning, match="all 3 outputs for a text are the same"):
         ARSampler(0).warn_if_alike(3)
+
+
+def test_draws_do_not_depend_on_the_size_of_their_pieces(monkeypatch):
+    torch.manual_seed(0)
+    head, features, uniform = torch.nn.Linear(4, 10), torch.randn(23, 4), torch.rand(23, dtype=torch.float64)
+    whole = draw(ARSampler().probabilities(head(features)), uniform)
+    monkeypatch.setitem(chunked.NUMBERS_AT_A_TIME, "cpu", 70)
+    monkeypatch.setattr(drawing, "CACHED_NUMBERS", 30)
+    assert torch.equal(draw_classes(head, features, ARSampler(), uniform), whole)

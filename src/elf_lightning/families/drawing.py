@@ -14,6 +14,9 @@ from elf_lightning.errors import require_at_least, require_positive, require_wit
 from elf_lightning.families.transformer import Transformer
 from elf_lightning.layers.chunked import chunks
 
+#: In float64, 4 MB.
+CACHED_NUMBERS = 2**19
+
 
 @dataclass(frozen=True)
 class TokenSampler(BaseSampler):
@@ -64,8 +67,19 @@ def over_logits(head: nn.Linear, features: Tensor, choose: Callable[[Tensor, sli
     return torch.cat([choose(head(features[part]), part) for part in parts])
 
 
+def draw_over_logits(head: nn.Linear, features: Tensor, choose: Callable[[Tensor, slice], Tensor]) -> Tensor:
+    """`over_logits` for work in float64. A CPU does it much faster in pieces that stay in its cache."""
+
+    def in_pieces(logits: Tensor, part: slice) -> Tensor:
+        size = max(1, CACHED_NUMBERS // head.out_features)
+        pieces = zip(logits.split(size), range(part.start, part.stop, size), strict=True)
+        return torch.cat([choose(piece, slice(start, start + len(piece))) for piece, start in pieces])
+
+    return over_logits(head, features, in_pieces if features.is_cpu else choose)
+
+
 def draw_classes(head: nn.Linear, features: Tensor, sampler: TokenSampler, uniform: Tensor) -> Tensor:
-    drawn = over_logits(head, features, lambda logits, part: draw(sampler.probabilities(logits), uniform[part]))
+    drawn = draw_over_logits(head, features, lambda logits, part: draw(sampler.probabilities(logits), uniform[part]))
     return drawn.to(features.device)
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from elf_lightning.core.batch import to_device
 from elf_lightning.errors import require, require_at_least
-from elf_lightning.families.drawing import TokenSampler, draw, over_logits
+from elf_lightning.families.drawing import TokenSampler, draw, draw_over_logits
 from elf_lightning.families.duo.network import DuoNetwork
 from elf_lightning.families.duo.objective import predict
 from elf_lightning.families.rows import END, at, intact_share
@@ -67,6 +67,6 @@ def write(
         features = at(predict(network, network.embed(z), alpha, is_source), free)
         chooser = partial(choose, step=step, before=at(z, free), draws=uniform()[free])
         z = z.masked_scatter(
-            to_device(free, z.device), over_logits(network.unembedding, features, chooser).to(z.device)
+            to_device(free, z.device), draw_over_logits(network.unembedding, features, chooser).to(z.device)
         )
     return z
