@@ -11,7 +11,8 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from elf_lightning import ElfError, cli
+from elf_lightning import ElfError
+from elf_lightning.commands import cli
 
 ROOT = Path(__file__).parents[1]
 NO_SAMPLES = ["--evaluation.num_samples", 0]

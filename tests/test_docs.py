@@ -12,9 +12,9 @@ import pytest
 import torch
 
 from elf_lightning import Pipeline
-from elf_lightning.data.files import InMemory
-from elf_lightning.data.hub import HubSource
-from elf_lightning.evaluation.judge import Judge
+from elf_lightning.data.reading.files import InMemory
+from elf_lightning.data.reading.hub import HubSource
+from elf_lightning.evaluation.metrics.judge import Judge
 from elf_lightning.networks import Network
 from elf_lightning.stages.job import Job
 from elf_lightning.weights import loader

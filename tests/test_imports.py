@@ -7,12 +7,11 @@ from tests.running import ROOT
 PACKAGE = ROOT / "src/elf_lightning"
 # Each part may import those before it.
 ORDER = [
-    *("limits", "errors", "threads", "configurable", "atomic", "locks", "signals"),
-    *("tokenizer", "settings", "core", "layers"),
-    *("flow", "networks", "data", "families", "recipe", "weights", "templates", "requests", "pipeline", "training"),
-    *("evaluation", "callbacks", "stages", "elf", "commands", "cli", "__init__", "__main__"),
+    *("runtime", "tokenizer", "core", "layers", "flow", "networks", "data", "families", "settings", "weights"),
+    *("inference", "training", "evaluation", "callbacks", "stages", "commands", "__init__", "__main__"),
 ]
-KNOW_ELF = {"flow", "networks", "families", "elf", "__init__"}
+KNOW_ELF = {"flow", "networks", "families", "__init__"}
+ELF_MODULE = ("training", "elf")
 
 
 def imports():
@@ -33,11 +32,11 @@ def test_imports_run_one_way():
 
 
 def test_the_shared_code_knows_no_family_and_no_family_another():
-    folders = {path.name for path in (PACKAGE / "families").iterdir() if (path / "__init__.py").exists()}
+    folders = {path.name for path in (PACKAGE / "families").iterdir() if (path / "__init__.py").exists()} - {"common"}
     for own, to in imports():
         if to[0] == "families" and to[1:2] and to[1] in folders:
-            assert own[:2] == to[:2] or own == ("elf",), (own, to)
-        assert to[0] not in ("flow", "networks") or own[0] in KNOW_ELF, (own, to)
+            assert own[:2] == to[:2] or own == ELF_MODULE, (own, to)
+        assert to[0] not in ("flow", "networks") or own[0] in KNOW_ELF or own == ELF_MODULE, (own, to)
 
 
 def test_a_family_knows_no_lightning():

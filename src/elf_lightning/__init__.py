@@ -3,8 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from elf_lightning.errors import ElfError
-from elf_lightning.threads import spin_briefly
+from elf_lightning.runtime.errors import ElfError
+from elf_lightning.runtime.threads import spin_briefly
 
 if TYPE_CHECKING:
     from elf_lightning.callbacks.checkpoints import Checkpoints
@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from elf_lightning.callbacks.throughput import Throughput
     from elf_lightning.data.modules import PairDataModule, TextDataModule
     from elf_lightning.data.paper import WMT14, OpenWebText, XSum
-    from elf_lightning.elf import ELF
     from elf_lightning.flow.sampler import Sampler
-    from elf_lightning.pipeline import Pipeline
+    from elf_lightning.inference.pipeline import Pipeline
     from elf_lightning.stages.experiment import load_experiment
+    from elf_lightning.training.elf import ELF
     from elf_lightning.training.module import LanguageModel
 
 spin_briefly()
@@ -51,9 +51,9 @@ _HOMES = {
     "callbacks.throughput": ["Throughput"],
     "data.modules": ["PairDataModule", "TextDataModule"],
     "data.paper": ["OpenWebText", "WMT14", "XSum"],
-    "elf": ["ELF"],
+    "training.elf": ["ELF"],
     "flow.sampler": ["Sampler"],
-    "pipeline": ["Pipeline"],
+    "inference.pipeline": ["Pipeline"],
     "stages.experiment": ["load_experiment"],
     "training.module": ["LanguageModel"],
 }

@@ -1,4 +1,4 @@
-from elf_lightning.cli import main
+from elf_lightning.commands.cli import main
 
 if __name__ == "__main__":
     main()

@@ -8,7 +8,7 @@ import pytest
 from elf_lightning import Pipeline
 from elf_lightning.commands import arguments, compare
 from elf_lightning.commands.sets import known_sets, read_set
-from elf_lightning.evaluation import plots
+from elf_lightning.evaluation.reports import plots
 from elf_lightning.stages.job import Job
 from tests.running import checkpoint, elf, refusal, start
 

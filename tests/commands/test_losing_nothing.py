@@ -11,9 +11,9 @@ import yaml
 
 from elf_lightning import Pipeline, Sampler, load_experiment
 from elf_lightning.callbacks.checkpoints import keep_if_best
-from elf_lightning.data.cache import Cache
-from elf_lightning.evaluation.report import Point, Protocol, Report
-from elf_lightning.pipeline import RequestRows
+from elf_lightning.data.preparing.cache import Cache
+from elf_lightning.evaluation.reports.report import Point, Protocol, Report
+from elf_lightning.inference.pipeline import RequestRows
 from elf_lightning.settings.mappings import differences
 from elf_lightning.stages import trainers
 from elf_lightning.weights.description import Description

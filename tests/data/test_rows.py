@@ -10,10 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from elf_lightning.core.ranks import rank_slice
-from elf_lightning.data import cache, encoding, grammar
 from elf_lightning.data.layout import Layout
 from elf_lightning.data.modules import GrammarDataModule, PairDataModule, TextDataModule
 from elf_lightning.data.order import rows_at
+from elf_lightning.data.preparing import cache, encoding
+from elf_lightning.data.reading import grammar
 from elf_lightning.tokenizer import T5_SMALL, Tokenizer
 from tests.running import elf
 

@@ -8,7 +8,7 @@ import torch
 
 from elf_lightning import Pipeline
 from elf_lightning.evaluation import evaluator
-from elf_lightning.evaluation.report import Report
+from elf_lightning.evaluation.reports.report import Report
 from tests.running import elf, fit
 
 MONITOR = "--trainer.callbacks+={class_path: ModelCheckpoint, monitor: samples/gen_ppl, dirpath: kept}"

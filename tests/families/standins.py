@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from elf_lightning.core.batch import Batch
 from elf_lightning.data.layout import Layout
-from elf_lightning.families.transformer import Shape, Transformer
+from elf_lightning.families.common.transformer import Shape, Transformer
 from tests.recorded import T5_SPECIAL, error, recorded
 
 

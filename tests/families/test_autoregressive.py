@@ -5,14 +5,14 @@ import pytest
 import torch
 
 from elf_lightning.core.losses import mean_loss
-from elf_lightning.errors import ElfError
-from elf_lightning.families import drawing
 from elf_lightning.families.autoregressive import ARFamily
-from elf_lightning.families.autoregressive.decoding import ARSampler
 from elf_lightning.families.autoregressive.network import CausalTransformer
-from elf_lightning.families.drawing import draw, draw_classes, uniform_rows
-from elf_lightning.families.transformer import Shape
+from elf_lightning.families.autoregressive.sampler import ARSampler
+from elf_lightning.families.common import categorical as drawing
+from elf_lightning.families.common.categorical import draw, draw_classes, uniform_rows
+from elf_lightning.families.common.transformer import Shape
 from elf_lightning.layers import chunked
+from elf_lightning.runtime.errors import ElfError
 from tests.families import standins as s
 
 FAMILY = ARFamily(Shape(2, 16, 2))

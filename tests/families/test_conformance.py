@@ -53,7 +53,7 @@ def test_a_family_trains_resumes_exports_generates_and_is_tested(jobs, family, t
 def test_a_family_fills_gaps_or_says_that_it_cannot(family, jobs):
     configs = FAMILIES[family][1:]
     experiment = load_experiment("text", "smoke", *configs, settings={"data.train": jobs["text"][7]})
-    experiment.model.meet(experiment.data, training=True)
+    experiment.model.bind_data(experiment.data, training=True)
     pipeline = experiment.model.pipeline()
     if experiment.model.family.fills_gaps:
         assert re.fullmatch(r"the dog .*small tree.*", pipeline("the dog <gap:2> small tree")[0], re.S)
@@ -68,7 +68,7 @@ def test_two_ranks_agree_with_one(jobs, strategy, task):
     common = {name: ["fit", *jobs[task], *flags, *NO_SAMPLES] for name, flags in FAMILIES.items()}
     two = ["--config", f"hardware/{strategy}", "--trainer.devices", 2, "--trainer.default_root_dir"]
     lines = [list(map(str, [*job, *two, f"two/{name}"])) for name, job in common.items()]
-    Path("all.py").write_text(f"from elf_lightning import cli\nfor line in {lines}:\n    cli.run(line)\n")
+    Path("all.py").write_text(f"from elf_lightning.commands import cli\nfor line in {lines}:\n    cli.run(line)\n")
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]
     finish(start(launcher=[*torchrun, "--master-port", free_port(), "--no-python", sys.executable, "all.py"]))
     for name, job in common.items():

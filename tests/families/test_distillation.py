@@ -60,7 +60,7 @@ def test_a_flow_map_samples_by_jumps(folder):
 def test_two_ranks_agree_with_one(folder, strategy):
     two = ["--config", f"hardware/{strategy}", "--trainer.devices", 2]
     lines = [list(map(str, command(folder, name, name, *two))) for name in CASES]
-    Path("all.py").write_text(f"from elf_lightning import cli\nfor line in {lines}:\n    cli.run(line)\n")
+    Path("all.py").write_text(f"from elf_lightning.commands import cli\nfor line in {lines}:\n    cli.run(line)\n")
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]
     finish(start(launcher=[*torchrun, "--master-port", free_port(), "--no-python", sys.executable, "all.py"]))
     for name, (_, last) in CASES.items():

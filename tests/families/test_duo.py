@@ -2,6 +2,8 @@ import pytest
 import torch
 
 from elf_lightning.core.losses import mean_loss
+from elf_lightning.families.common.rows import intact_share, training_time
+from elf_lightning.families.common.transformer import TimedShape
 from elf_lightning.families.duo import DuoFamily, gaussian
 from elf_lightning.families.duo.dcd import DCD, dcd_loss
 from elf_lightning.families.duo.objective import (
@@ -13,8 +15,6 @@ from elf_lightning.families.duo.objective import (
     replace_evenly,
 )
 from elf_lightning.families.duo.sampler import DuoSampler, step_weights, write
-from elf_lightning.families.rows import intact_share, training_time
-from elf_lightning.families.transformer import TimedShape
 from tests.families import standins as s
 
 FAMILY, WINDOW = DuoFamily(TimedShape(2, 16, 2)), (-2.0, 2.0)

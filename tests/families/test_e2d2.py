@@ -1,15 +1,15 @@
 import pytest
 import torch
 
-from elf_lightning.families.drawing import uniform_rows
+from elf_lightning.families.common.categorical import uniform_rows
+from elf_lightning.families.common.rows import training_time
+from elf_lightning.families.common.unmasking import Unmasking
 from elf_lightning.families.e2d2 import E2D2Family
 from elf_lightning.families.e2d2.network import E2D2Shape, EncoderDecoder, attention_masks
 from elf_lightning.families.e2d2.objective import BlockDraws, block_loss, block_numbers
 from elf_lightning.families.e2d2.sampler import E2D2Sampler, write
 from elf_lightning.families.mdlm import sampler as mdlm
 from elf_lightning.families.mdlm.objective import masked_loss
-from elf_lightning.families.rows import training_time
-from elf_lightning.families.unmasking import Unmasking
 from tests.families import standins as s
 from tests.recorded import T5_SPECIAL
 

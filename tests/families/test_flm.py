@@ -5,12 +5,12 @@ import torch
 from torch.nn import functional as F
 
 from elf_lightning.core.losses import mean_loss, total
+from elf_lightning.families.common.transformer import TimedShape
 from elf_lightning.families.flm import FLMFamily, fmlm
 from elf_lightning.families.flm.clock import tau_of, time_of
 from elf_lightning.families.flm.network import noisy_state, probabilities
 from elf_lightning.families.flm.objective import flm_loss
 from elf_lightning.families.flm.sampler import FLMSampler, write
-from elf_lightning.families.transformer import TimedShape
 from tests.families import standins as s
 from tests.recorded import recorded
 

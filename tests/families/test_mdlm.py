@@ -5,14 +5,14 @@ import pytest
 import torch
 
 from elf_lightning.core.losses import mean_loss
-from elf_lightning.errors import ElfError
+from elf_lightning.families.common.rows import END, even_uniforms, training_time
+from elf_lightning.families.common.transformer import Shape
+from elf_lightning.families.common.unmasking import Unmasking
 from elf_lightning.families.mdlm import MDLMFamily
 from elf_lightning.families.mdlm.objective import masked_loss, masks_at
 from elf_lightning.families.mdlm.sampler import MDLMSampler
 from elf_lightning.families.mdlm.sdtt import SDTT, sdtt_loss
-from elf_lightning.families.rows import END, even_uniforms, training_time
-from elf_lightning.families.transformer import Shape
-from elf_lightning.families.unmasking import Unmasking
+from elf_lightning.runtime.errors import ElfError
 from tests.families import standins as s
 
 FAMILY, MASK = MDLMFamily(Shape(2, 16, 2)), 11

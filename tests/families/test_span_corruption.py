@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from elf_lightning import Pipeline
 from elf_lightning.core.losses import mean_loss
 from elf_lightning.data.layout import Layout
-from elf_lightning.errors import ElfError
 from elf_lightning.families.span_corruption import CorpusEncoder, SpanCorruptionFamily
 from elf_lightning.families.span_corruption.network import EncoderShape
 from elf_lightning.families.span_corruption.spans import Spans
 from elf_lightning.networks import Architecture, Network
+from elf_lightning.runtime.errors import ElfError
 from tests.recorded import T5_SPECIAL, error
 from tests.running import NO_SAMPLES, assert_same_run, checkpoint, elf, fit
 

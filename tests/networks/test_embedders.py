@@ -5,9 +5,9 @@ import torch
 
 from elf_lightning.core.losses import mean_loss
 from elf_lightning.data.layout import Layout
-from elf_lightning.errors import ElfError
 from elf_lightning.flow import Objective
 from elf_lightning.networks import Architecture, Network, T5Encoder
+from elf_lightning.runtime.errors import ElfError
 from elf_lightning.tokenizer import T5_SMALL, Tokenizer
 from tests.recorded import T5_SPECIAL, batch_of, error, recorded
 

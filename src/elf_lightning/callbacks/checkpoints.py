@@ -14,11 +14,11 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 
-from elf_lightning.atomic import replacing, write_text
 from elf_lightning.callbacks.stopping import signals
 from elf_lightning.core.ranks import all_reduce_max
-from elf_lightning.errors import ElfError, require, require_at_least, require_positive
-from elf_lightning.evaluation.report import Report
+from elf_lightning.evaluation.reports.report import Report
+from elf_lightning.runtime.atomic import replacing, write_text
+from elf_lightning.runtime.errors import ElfError, require, require_at_least, require_positive
 from elf_lightning.training.module import language_model
 from elf_lightning.weights import checkpoints
 

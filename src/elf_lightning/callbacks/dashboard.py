@@ -11,8 +11,8 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from matplotlib.figure import Figure
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 
-from elf_lightning.evaluation import plots
-from elf_lightning.evaluation.report import Report
+from elf_lightning.evaluation.reports import plots
+from elf_lightning.evaluation.reports.report import Report
 
 _LOSSES = {"train/loss": "Overview/3 training loss", "validation/loss": "Overview/4 validation loss"}
 _LINES, _CHARACTERS = 13, 56

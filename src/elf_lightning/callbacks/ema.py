@@ -2,7 +2,7 @@
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from elf_lightning.errors import require_within
+from elf_lightning.runtime.errors import require_within
 from elf_lightning.training.module import language_model
 
 

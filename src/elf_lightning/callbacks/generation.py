@@ -12,20 +12,21 @@ from torchmetrics import Metric
 from elf_lightning.callbacks.checkpoints import Checkpoints, keep_if_best
 from elf_lightning.callbacks.reporting import progress_line, publish
 from elf_lightning.callbacks.stopping import signals
-from elf_lightning.configurable import Configurable
 from elf_lightning.core.ranks import gather_or_raise
 from elf_lightning.core.sampling import BaseSampler
-from elf_lightning.errors import ElfError, require, require_at_least
-from elf_lightning.evaluation import published, sweep
+from elf_lightning.evaluation import sweep
 from elf_lightning.evaluation.evaluator import Evaluator, RealText, Record
 from elf_lightning.evaluation.examples import Examples, copy_finder, trained_share
-from elf_lightning.evaluation.judge import Judge
-from elf_lightning.evaluation.report import Protocol, Report, run_settings
-from elf_lightning.evaluation.scores import GPT2_LARGE, LABELS
+from elf_lightning.evaluation.metrics.judge import Judge
+from elf_lightning.evaluation.metrics.scores import GPT2_LARGE, LABELS
+from elf_lightning.evaluation.reports import published
+from elf_lightning.evaluation.reports.report import Protocol, Report, run_settings
 from elf_lightning.evaluation.sweep import Sweep
+from elf_lightning.inference.templates import Template
+from elf_lightning.runtime.configurable import Configurable
+from elf_lightning.runtime.errors import ElfError, require, require_at_least
 from elf_lightning.settings.mappings import without
 from elf_lightning.settings.slots import describe
-from elf_lightning.templates import Template
 from elf_lightning.training.module import LanguageModel, language_model
 from elf_lightning.weights import checkpoints
 from elf_lightning.weights.description import without_own_metrics
@@ -152,7 +153,7 @@ class Generation(Configurable, Callback):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         settings = without_own_metrics({"evaluation": without(describe(self, Generation), "class_path")})
-        language_model(pl_module).ledger.add_section("evaluation", settings["evaluation"])
+        language_model(pl_module).provenance.add_section("evaluation", settings["evaluation"])
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.check(language_model(pl_module), "validation")
@@ -194,7 +195,7 @@ class Generation(Configurable, Callback):
         figures = own.figures | {"collapsed": float(own.collapsed)}
         # Samples that are all empty have no Gen. PPL. A callback that monitors it must still find one: the worst.
         figures.setdefault(report.protocol.quality, report.protocol.loss({report.protocol.quality: torch.finfo().max}))
-        to_caller = model.trainer.state.fn != "fit" and not model.ledger.settings
+        to_caller = model.trainer.state.fn != "fit" and not model.provenance.settings
         for name, value in figures.items():
             on_bar = name == report.protocol.quality and name in own.figures
             # All ranks have the same value. Their mean could overflow.

@@ -10,14 +10,14 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 
 from elf_lightning import __version__
-from elf_lightning.atomic import write_text
 from elf_lightning.callbacks.dashboard import show_overview
-from elf_lightning.evaluation import plots, tables
 from elf_lightning.evaluation.evaluator import Record
-from elf_lightning.evaluation.markup import Table
-from elf_lightning.evaluation.published import paper_figures
-from elf_lightning.evaluation.report import REPORT, Report
-from elf_lightning.evaluation.scores import LABELS, Figures
+from elf_lightning.evaluation.metrics.scores import LABELS, Figures
+from elf_lightning.evaluation.reports import plots, tables
+from elf_lightning.evaluation.reports.markup import Table
+from elf_lightning.evaluation.reports.published import paper_figures
+from elf_lightning.evaluation.reports.report import REPORT, Report
+from elf_lightning.runtime.atomic import write_text
 
 METRICS = "metrics.json"
 _ALL_EMPTY = (

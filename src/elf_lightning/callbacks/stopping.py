@@ -8,7 +8,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.utilities import rank_zero_info
 
 from elf_lightning.core.ranks import all_reduce_max
-from elf_lightning.signals import STOP_SIGNALS
+from elf_lightning.runtime.signals import STOP_SIGNALS
 
 
 class Stopped(SystemExit):

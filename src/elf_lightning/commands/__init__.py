@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from elf_lightning.errors import ElfError
+from elf_lightning.runtime.errors import ElfError
 
 WEIGHTS_HELP = "A checkpoint, a run's folder, an exported folder, a hub name, or one of the authors' checkpoints."
 

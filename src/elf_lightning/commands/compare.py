@@ -10,14 +10,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from elf_lightning.atomic import write_text
 from elf_lightning.commands import Parser
 from elf_lightning.commands.sets import SCORING, SeededRun, known_sets, read_set
-from elf_lightning.errors import ElfError, require
-from elf_lightning.evaluation.report import REPORT
-from elf_lightning.evaluation.runs import load_run
-from elf_lightning.locks import exclusive
-from elf_lightning.signals import STOP_SIGNALS
+from elf_lightning.evaluation.reports.report import REPORT
+from elf_lightning.evaluation.reports.runs import load_run
+from elf_lightning.runtime.atomic import write_text
+from elf_lightning.runtime.errors import ElfError, require
+from elf_lightning.runtime.locks import exclusive
+from elf_lightning.runtime.signals import STOP_SIGNALS
 from elf_lightning.weights.students import last_student
 
 _PROGRESS = "progress.json"
@@ -59,7 +59,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
 
 
 def _comparison(done: Sequence[SeededRun], output: Path) -> str:
-    from elf_lightning.evaluation.comparison import compare  # takes a second, which `--help` can do without
+    from elf_lightning.evaluation.reports.comparison import compare  # takes a second, which `--help` can do without
 
     return compare([load_run(run.folder / _progress(run.folder)["report"], run.name) for run in done], output)
 

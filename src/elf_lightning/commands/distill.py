@@ -7,13 +7,13 @@ from pathlib import Path
 
 from lightning.pytorch.utilities import rank_zero_only
 
-from elf_lightning.atomic import write_text
 from elf_lightning.callbacks.reporting import show
 from elf_lightning.commands import arguments, point_to_tensorboard, quiet_transformers, say
-from elf_lightning.errors import require
-from elf_lightning.evaluation import plots, tables
-from elf_lightning.evaluation.report import Report
-from elf_lightning.recipe import Recipe, find_family
+from elf_lightning.evaluation.reports import plots, tables
+from elf_lightning.evaluation.reports.report import Report
+from elf_lightning.runtime.atomic import write_text
+from elf_lightning.runtime.errors import require
+from elf_lightning.settings.recipe import Recipe, find_family
 from elf_lightning.stages.distillation import distil, method_of
 from elf_lightning.stages.job import Job
 from elf_lightning.stages.trainers import tensorboard

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from elf_lightning.callbacks.reporting import summary
 from elf_lightning.commands import arguments, quiet_transformers, say
-from elf_lightning.errors import require
+from elf_lightning.runtime.errors import require
 from elf_lightning.stages.job import Job
 from elf_lightning.stages.stage import Stage
 

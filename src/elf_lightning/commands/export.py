@@ -12,7 +12,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
     parser.add_argument("--output", type=Path, required=True, metavar="FOLDER", help="A new or empty folder.")
     options = parser.parse_args(arguments)
     # Only now, so that --help does not wait for them.
-    from elf_lightning.pipeline import Pipeline
+    from elf_lightning.inference.pipeline import Pipeline
     from elf_lightning.weights.export import export
     from elf_lightning.weights.loader import load_weights
 

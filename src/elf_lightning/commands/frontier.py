@@ -5,7 +5,7 @@ from pathlib import Path
 
 from elf_lightning.commands import Parser, quiet_transformers
 from elf_lightning.commands.score import add_texts, read_named_texts
-from elf_lightning.errors import require
+from elf_lightning.runtime.errors import require
 
 
 def main(command: str, arguments: Sequence[str]) -> None:
@@ -26,8 +26,8 @@ def main(command: str, arguments: Sequence[str]) -> None:
     options = parser.parse_args(arguments)
 
     # Imported here, so that `--help` answers at once.
-    from elf_lightning.evaluation.comparison import compare
-    from elf_lightning.evaluation.runs import find_runs
+    from elf_lightning.evaluation.reports.comparison import compare
+    from elf_lightning.evaluation.reports.runs import find_runs
 
     others = [path for path in options.runs if path.is_file() and path.suffix.lower() != ".json"]
     runs = find_runs([path for path in options.runs if path not in others])

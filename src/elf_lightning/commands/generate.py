@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from elf_lightning.commands import Parser, quiet_transformers
 from elf_lightning.commands.help import sampler_help
-from elf_lightning.errors import require, require_at_least
+from elf_lightning.runtime.errors import require, require_at_least
 
 if TYPE_CHECKING:
-    from elf_lightning.pipeline import Sample
+    from elf_lightning.inference.pipeline import Sample
 
 
 def _parser() -> Parser:
@@ -58,9 +58,9 @@ def main(command: str, arguments: Sequence[str]) -> None:
     # Only now, so that --help does not wait for them.
     from tqdm import tqdm
 
-    from elf_lightning.data.lines import is_text, json_line
-    from elf_lightning.data.texts import one_line, read_texts, writes_json_lines
-    from elf_lightning.pipeline import Pipeline
+    from elf_lightning.data.reading.lines import is_text, json_line
+    from elf_lightning.data.reading.texts import one_line, read_texts, writes_json_lines
+    from elf_lightning.inference.pipeline import Pipeline
     from elf_lightning.settings.flags import read_flags
     from elf_lightning.weights.loader import locate
 

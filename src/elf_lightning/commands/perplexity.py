@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from elf_lightning.commands import Parser
-from elf_lightning.errors import require, require_at_least
+from elf_lightning.runtime.errors import require, require_at_least
 
 
 def _parser() -> Parser:
@@ -32,8 +32,8 @@ def main(command: str, arguments: Sequence[str]) -> None:
     require_at_least(0, seed=options.seed)
     # Only now, so that --help does not wait for them.
     from elf_lightning.data.modules import PairDataModule, TextDataModule
-    from elf_lightning.evaluation.likelihood import perplexity, vocabulary_digest
-    from elf_lightning.pipeline import Pipeline
+    from elf_lightning.evaluation.metrics.likelihood import perplexity, vocabulary_digest
+    from elf_lightning.inference.pipeline import Pipeline
 
     model = Pipeline.from_pretrained(options.weights, options.config, options.device, options.raw_weights, "32-true")
     require(

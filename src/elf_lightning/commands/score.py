@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from elf_lightning.commands import Parser, quiet_transformers
-from elf_lightning.errors import require
-from elf_lightning.evaluation.scores import GPT2_LARGE, Figures
+from elf_lightning.evaluation.metrics.scores import GPT2_LARGE, Figures
+from elf_lightning.runtime.errors import require
 
 
 def main(command: str, arguments: Sequence[str]) -> None:
@@ -44,10 +44,10 @@ def read_named_texts(options: Namespace, name: str) -> list[str]:
 
 def _figures(options: Namespace) -> Figures:
     # Imported here, so that `--help` answers at once.
-    from elf_lightning.evaluation.marks import marks
+    from elf_lightning.evaluation.metrics.marks import marks
+    from elf_lightning.evaluation.metrics.real_text import MAUVE_TEXTS
+    from elf_lightning.evaluation.metrics.references import against_references
     from elf_lightning.evaluation.outputs import Scorer, aligned, read_column
-    from elf_lightning.evaluation.realism import MAUVE_TEXTS
-    from elf_lightning.evaluation.references import against_references
 
     texts = read_column(options.file, options.column, "generated")
     real, train = read_named_texts(options, "real"), read_named_texts(options, "train")

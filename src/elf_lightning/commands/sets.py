@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from elf_lightning.errors import ElfError, require, require_at_least
+from elf_lightning.runtime.errors import ElfError, require, require_at_least
 from elf_lightning.settings.files import PRESETS, read_yaml
 
 _SETS = PRESETS / "sets"

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from elf_lightning.configurable import Configurable
 from elf_lightning.core.batch import Batch
 from elf_lightning.core.losses import Losses
 from elf_lightning.core.network import TokenNetwork
 from elf_lightning.core.rounds import Rounds
 from elf_lightning.core.sampling import BaseSampler, Extras
-from elf_lightning.errors import ElfError, require
+from elf_lightning.runtime.configurable import Configurable
+from elf_lightning.runtime.errors import ElfError, require
 from elf_lightning.tokenizer import SpecialIds, Tokenizer
 
 if TYPE_CHECKING:

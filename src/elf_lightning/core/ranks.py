@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import distributed
 
-from elf_lightning.errors import ElfError, first_line
+from elf_lightning.runtime.errors import ElfError, first_line
 
 
 def rank_and_count() -> tuple[int, int]:

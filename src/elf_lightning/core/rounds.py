@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from elf_lightning.core.batch import Batch
 from elf_lightning.core.losses import Losses
-from elf_lightning.errors import require_positive
+from elf_lightning.runtime.errors import require_positive
 
 FamilyT = TypeVar("FamilyT")
 NetworkT = TypeVar("NetworkT")

@@ -6,8 +6,8 @@ from typing import Self
 
 from torch import Tensor
 
-from elf_lightning.configurable import Configurable
-from elf_lightning.errors import require, require_at_least
+from elf_lightning.runtime.configurable import Configurable
+from elf_lightning.runtime.errors import require, require_at_least
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from elf_lightning.data.folders import Listing, split_in
 from elf_lightning.data.formats import Format
-from elf_lightning.data.lines import read_documents, read_lines
-from elf_lightning.data.paragraphs import Part
-from elf_lightning.data.records import SOURCE_IDS, TARGET_IDS
-from elf_lightning.data.sources import Example
-from elf_lightning.data.tables import TABLE_SUFFIXES, is_table
-from elf_lightning.errors import require
+from elf_lightning.data.preparing.paragraphs import Part
+from elf_lightning.data.reading.folders import Listing, split_in
+from elf_lightning.data.reading.lines import read_documents, read_lines
+from elf_lightning.data.reading.records import SOURCE_IDS, TARGET_IDS
+from elf_lightning.data.reading.sources import Example
+from elf_lightning.data.reading.tables import TABLE_SUFFIXES, is_table
+from elf_lightning.runtime.errors import require
 from elf_lightning.tokenizer import Tokenizer
 
 _SPLIT_PREFIX = re.compile(r"(train|val|dev|test)(?:ing|id|idation)?(?![a-z])", re.IGNORECASE)

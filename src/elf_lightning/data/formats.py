@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from elf_lightning.data import records
-from elf_lightning.data.folders import Listing, list_files
-from elf_lightning.data.lines import aligned_lines, read_documents
-from elf_lightning.data.paragraphs import Part, document_parts
-from elf_lightning.data.sources import Example
-from elf_lightning.data.tables import is_table, read_table
-from elf_lightning.errors import ElfError, require
+from elf_lightning.data.preparing.paragraphs import Part, document_parts
+from elf_lightning.data.reading import records
+from elf_lightning.data.reading.folders import Listing, list_files
+from elf_lightning.data.reading.lines import aligned_lines, read_documents
+from elf_lightning.data.reading.sources import Example
+from elf_lightning.data.reading.tables import is_table, read_table
+from elf_lightning.runtime.errors import ElfError, require
 from elf_lightning.tokenizer import Tokenizer
 
 TEXT_COLUMN = "text"

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from elf_lightning.core.batch import Batch
-from elf_lightning.errors import require_at_least, require_within
+from elf_lightning.runtime.errors import require_at_least, require_within
 from elf_lightning.tokenizer import SpecialIds
 
 TEXT_LENGTH, PAIR_LENGTH = 1024, 128

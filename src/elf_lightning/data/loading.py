@@ -8,12 +8,12 @@ from typing import Any
 
 from lightning.pytorch import LightningDataModule
 
-from elf_lightning.configurable import Configurable
 from elf_lightning.core.ranks import rank_and_count, rank_slice
 from elf_lightning.data.layout import Layout
 from elf_lightning.data.order import TrainingBatches
 from elf_lightning.data.rows import Rows
-from elf_lightning.errors import require, require_at_least
+from elf_lightning.runtime.configurable import Configurable
+from elf_lightning.runtime.errors import require, require_at_least
 from elf_lightning.tokenizer import Tokenizer
 
 SPLITS = ("train", "validation", "test")

@@ -6,17 +6,17 @@ from typing import Any, Literal
 
 from lightning.pytorch.utilities import rank_zero_info
 
-from elf_lightning.data.cache import Cache, cache_root
 from elf_lightning.data.format1 import Format1
 from elf_lightning.data.formats import TEXT_COLUMN, Format
-from elf_lightning.data.grammar import Stories
-from elf_lightning.data.hub import HubSource
 from elf_lightning.data.layout import PAIR_LENGTH, TEXT_LENGTH, Layout
 from elf_lightning.data.loading import RowLoading
-from elf_lightning.data.opening import Data, open_parallel, open_source, split_beside
+from elf_lightning.data.preparing.cache import Cache, cache_root
+from elf_lightning.data.reading.grammar import Stories
+from elf_lightning.data.reading.hub import HubSource
+from elf_lightning.data.reading.opening import Data, open_parallel, open_source, split_beside
+from elf_lightning.data.reading.sources import Source
 from elf_lightning.data.rows import Rows, is_whole
-from elf_lightning.data.sources import Source
-from elf_lightning.errors import ElfError, require, require_at_least, require_within
+from elf_lightning.runtime.errors import ElfError, require, require_at_least, require_within
 from elf_lightning.tokenizer import T5_SMALL, Tokenizer
 
 

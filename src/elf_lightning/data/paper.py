@@ -5,7 +5,7 @@ from typing import Any
 from elf_lightning.data.format1 import Format1
 from elf_lightning.data.formats import Format
 from elf_lightning.data.modules import PairDataModule, TextDataModule
-from elf_lightning.data.opening import Data
+from elf_lightning.data.reading.opening import Data
 
 _OPENWEBTEXT = "Skylion007/openwebtext:plain_text@79d93d786212f7344586290adb811d4ae6a1762c"
 _WMT14 = "wmt/wmt14:de-en@b199e406369ec1b7634206d3ded5ba45de2fe696"

@@ -8,7 +8,7 @@ import numpy as np
 
 from elf_lightning.core.batch import Batch
 from elf_lightning.data.layout import Ids, Layout
-from elf_lightning.data.overlap import PART, hash_spans, is_among
+from elf_lightning.data.preparing.overlap import PART, hash_spans, is_among
 from elf_lightning.tokenizer import SpecialIds
 
 #: Above this share of byte tokens, rows hold little text and the encoder understands little of it.

@@ -10,23 +10,23 @@ from typing import Any, NamedTuple
 from torchmetrics import Metric
 from tqdm import tqdm
 
-from elf_lightning.atomic import write_text
 from elf_lightning.core.ranks import gather_or_raise, rank_and_count, rank_slice
 from elf_lightning.core.sampling import BaseSampler
-from elf_lightning.data import grammar
-from elf_lightning.data.lines import json_line
-from elf_lightning.evaluation import scores
+from elf_lightning.data.reading import grammar
+from elf_lightning.data.reading.lines import json_line
 from elf_lightning.evaluation.examples import Examples
-from elf_lightning.evaluation.judge import Judge
-from elf_lightning.evaluation.labels import label_among
-from elf_lightning.evaluation.realism import Yardstick
-from elf_lightning.evaluation.references import against_references
-from elf_lightning.evaluation.report import Point
-from elf_lightning.evaluation.runs import REAL, samples_name
-from elf_lightning.evaluation.scores import Figures, TextScore
+from elf_lightning.evaluation.metrics import scores
+from elf_lightning.evaluation.metrics.judge import Judge
+from elf_lightning.evaluation.metrics.real_text import RealTextReference
+from elf_lightning.evaluation.metrics.references import against_references
+from elf_lightning.evaluation.metrics.scores import Figures, TextScore
+from elf_lightning.evaluation.reports.labels import label_among
+from elf_lightning.evaluation.reports.report import Point
+from elf_lightning.evaluation.reports.runs import REAL, samples_name
+from elf_lightning.inference.pipeline import Pipeline
+from elf_lightning.inference.templates import literal
 from elf_lightning.layers.compilation import is_compiled
-from elf_lightning.pipeline import Pipeline
-from elf_lightning.templates import literal
+from elf_lightning.runtime.atomic import write_text
 
 Record = dict[str, Any]
 
@@ -43,7 +43,7 @@ class RealText(NamedTuple):
     """The figures of held-out real text, if there is any, and for a text model what samples are held against."""
 
     figures: Figures
-    yardstick: Yardstick | None
+    reference: RealTextReference | None
 
 
 class _Share(NamedTuple):
@@ -80,13 +80,13 @@ class Evaluator:
         judged = [score for part in gather_or_raise(lambda: self._judge(own)) for score in part]
         if self.examples.pairs:
             return RealText(self._figures(texts, judged, None), None)
-        yardstick = Yardstick(texts, judged, self.examples.count, copied)
-        return RealText(yardstick.figures | self._valid(texts) | self._continuations(texts) if texts else {}, yardstick)
+        reference = RealTextReference(texts, judged, self.examples.count, copied)
+        return RealText(reference.figures | self._valid(texts) | self._continuations(texts) if texts else {}, reference)
 
     def sweep(self, samplers: list[BaseSampler], seeds: list[int], real: RealText, folder: Path) -> SweepResult:
         """Score every sampler with every seed, and write each one's samples to a file in `folder`."""
         result = SweepResult([], {}, {})
-        if real.yardstick and self.examples.real:
+        if real.reference and self.examples.real:
             lines = "".join(json_line({"text": text}) for text in self.examples.real)
             gather_or_raise(lambda: write_text(folder / REAL, lines) if self.rank == 0 else None)
         total = len(rank_slice(self.examples.count, self.rank, self.ranks)) * len(samplers) * len(seeds)
@@ -95,7 +95,7 @@ class Evaluator:
                 name, runs = label_among(asdict(sampler), list(map(asdict, samplers))), []
                 for seed in seeds:
                     file = folder / samples_name(name, seed, seeds)
-                    figures, records = self._run(sampler, seed, real.yardstick, file, bar)
+                    figures, records = self._run(sampler, seed, real.reference, file, bar)
                     runs.append(figures)
                     result.shown.setdefault(name, records[:8])
                     result.signatures.update({key: text for key, text in figures.items() if isinstance(text, str)})
@@ -103,7 +103,7 @@ class Evaluator:
         return result
 
     def _run(
-        self, sampler: BaseSampler, seed: int, yardstick: Yardstick | None, file: Path, bar: tqdm
+        self, sampler: BaseSampler, seed: int, reference: RealTextReference | None, file: Path, bar: tqdm
     ) -> tuple[Figures, list[Record]]:
         unfinished = file.with_suffix(f".rank{self.rank}.partial")
         shares: list[_Share] = gather_or_raise(lambda: self._sample(sampler, seed, unfinished, bar))
@@ -112,7 +112,7 @@ class Evaluator:
         def finish() -> Figures:
             write_text(file, "".join(map(json_line, records)))
             texts = [record["generated"] for record in records]
-            figures = self._figures(texts, [score for part in shares for score in part.judged], yardstick)
+            figures = self._figures(texts, [score for part in shares for score in part.judged], reference)
             return (
                 figures
                 | self._own_metrics(texts)
@@ -154,8 +154,10 @@ class Evaluator:
     def _judge(self, texts: list[str]) -> list[TextScore | None]:
         return self.judge.score(texts, self.pipeline.network.device) if self.judge else []
 
-    def _figures(self, texts: list[str], judged: list[TextScore | None], yardstick: Yardstick | None) -> Figures:
-        figures = yardstick.score(texts, judged) if yardstick else scores.judged(judged) | scores.variety(texts)
+    def _figures(
+        self, texts: list[str], judged: list[TextScore | None], reference: RealTextReference | None
+    ) -> Figures:
+        figures = reference.score(texts, judged) if reference else scores.judged(judged) | scores.variety(texts)
         return figures | self._valid(texts)
 
     def _valid(self, texts: list[str]) -> Figures:

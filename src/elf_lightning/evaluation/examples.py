@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from elf_lightning.data.modules import RowDataModule
-from elf_lightning.errors import ElfError, require
-from elf_lightning.evaluation.copying import copied_share
-from elf_lightning.evaluation.scores import evenly_spread
+from elf_lightning.evaluation.metrics.copying import copied_share
+from elf_lightning.evaluation.metrics.scores import evenly_spread
+from elf_lightning.runtime.errors import ElfError, require
 
 _TEXT_SAMPLES = 1000
 

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from elf_lightning.data.tables import is_table
-from elf_lightning.data.texts import read_texts
-from elf_lightning.errors import require
-from elf_lightning.evaluation.copying import TextCorpus
-from elf_lightning.evaluation.realism import Yardstick
-from elf_lightning.evaluation.scores import Figures, TextScore, evenly_spread
+from elf_lightning.data.reading.tables import is_table
+from elf_lightning.data.reading.texts import read_texts
+from elf_lightning.evaluation.metrics.copying import TextCorpus
+from elf_lightning.evaluation.metrics.real_text import RealTextReference
+from elf_lightning.evaluation.metrics.scores import Figures, TextScore, evenly_spread
+from elf_lightning.runtime.errors import require
 
 
 def read_column(path: Path, column: str | None, default: str) -> list[str]:
@@ -51,18 +51,20 @@ class Scorer:
         if judge:
             import torch  # takes seconds, which BLEU and ROUGE can do without
 
-            from elf_lightning.evaluation.judge import Judge
+            from elf_lightning.evaluation.metrics.judge import Judge
 
             self._judge, self._device = Judge(judge), "cuda" if torch.cuda.is_available() else "cpu"
         real = [text for text in real if text]
         real = [real[i] for i in evenly_spread(count, len(real))]
-        self._yardstick = Yardstick(real, self._judged(real), count, TextCorpus(train).copied_share if train else None)
-        self.real = self._yardstick.figures
+        self._reference = RealTextReference(
+            real, self._judged(real), count, TextCorpus(train).copied_share if train else None
+        )
+        self.real = self._reference.figures
 
     def score(self, texts: Sequence[str]) -> Figures:
         judged = self._judged(texts)
         tokens = {"scored_tokens": sum(score.targets for score in judged if score)} if judged else {}
-        return self._yardstick.score(texts, judged) | tokens
+        return self._reference.score(texts, judged) | tokens
 
     def _judged(self, texts: Sequence[str]) -> list[TextScore | None]:
         return self._judge.score(texts, self._device) if self._judge else []

@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any
 
 from elf_lightning.core.sampling import BaseSampler
-from elf_lightning.errors import require, require_at_least
+from elf_lightning.runtime.errors import require, require_at_least
 from elf_lightning.settings.parser import Parser
 
 #: Values for some of the sampler's settings, of which every combination runs; or a list of such grids.

@@ -8,8 +8,8 @@ import torch
 
 from elf_lightning.core.batch import Batch
 from elf_lightning.core.randomness import Purpose, row_rng
-from elf_lightning.errors import require, require_at_least, require_within
 from elf_lightning.flow.objective import Objective
+from elf_lightning.runtime.errors import require, require_at_least, require_within
 from elf_lightning.tokenizer import Tokenizer
 
 

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from elf_lightning.core.batch import Batch, rows_where, to_device
-from elf_lightning.errors import require, require_at_least
 from elf_lightning.flow.draws import Draws
 from elf_lightning.flow.interface import DualModeNetwork
 from elf_lightning.flow.objective import Objective, Regression
 from elf_lightning.flow.path import interpolate, logit_normal_grid, per_row, pin
 from elf_lightning.flow.sampler import Field, step
+from elf_lightning.runtime.errors import require, require_at_least
 
 
 class Distillation(Objective):

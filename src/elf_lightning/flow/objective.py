@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from elf_lightning.configurable import Configurable
 from elf_lightning.core.batch import Batch, rows_where, to_device
 from elf_lightning.core.losses import Losses
 from elf_lightning.core.randomness import Purpose, normal_rows, row_rng, spread_evenly
-from elf_lightning.errors import require_at_least, require_within
 from elf_lightning.flow.draws import Draws
 from elf_lightning.flow.interface import DualModeNetwork
 from elf_lightning.flow.path import TIME_MEAN, TIME_STD, gap, interpolate, logit_normal, per_row, pin
+from elf_lightning.runtime.configurable import Configurable
+from elf_lightning.runtime.errors import require_at_least, require_within
 from elf_lightning.tokenizer import Tokenizer
 
 

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from elf_lightning.core.sampling import BaseSampler
-from elf_lightning.errors import require, require_at_least
 from elf_lightning.flow.interface import DualModeNetwork
 from elf_lightning.flow.path import NOISE_SCALE, gap, interpolate, logit_normal_grid, per_row, pin
+from elf_lightning.runtime.errors import require, require_at_least
 
 TimeGrid = Literal["logit_normal", "uniform"]
 Rule = Literal["released", "printed"]

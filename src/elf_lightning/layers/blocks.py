@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from elf_lightning.errors import require, require_at_least
 from elf_lightning.layers.linear import Linear, linear
+from elf_lightning.runtime.errors import require, require_at_least
 
 
 def check_stack(depth: int, width: int, heads: int) -> None:

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from elf_lightning.configurable import Configurable
 from elf_lightning.flow.path import MIN_GAP, NOISE_SCALE, gap, per_row
+from elf_lightning.runtime.configurable import Configurable
 
 
 class Prediction(Configurable):

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from elf_lightning.core.network import TokenNetwork
-from elf_lightning.errors import require_at_least
 from elf_lightning.layers.blocks import Stack, check_stack, rms_norm
 from elf_lightning.layers.linear import zero_linear
 from elf_lightning.layers.unembedding import Unembedding
@@ -16,6 +15,7 @@ from elf_lightning.networks.decoders import Decoder, SharedDecoder
 from elf_lightning.networks.inputs import Inputs, SelfConditioned
 from elf_lightning.networks.predictions import CleanPrediction, Prediction
 from elf_lightning.networks.sizes import Sizes
+from elf_lightning.runtime.errors import require_at_least
 
 
 @dataclass(frozen=True)

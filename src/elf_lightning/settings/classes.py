@@ -8,7 +8,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any, get_type_hints
 
-from elf_lightning.errors import ElfError, first_line, require
+from elf_lightning.runtime.errors import ElfError, first_line, require
 
 NO_DEFAULT = inspect.Parameter.empty
 

@@ -10,8 +10,8 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from elf_lightning.errors import ElfError, first_line, require
-from elf_lightning.limits import YAML_CHARACTERS, YAML_DEPTH, YAML_FILES
+from elf_lightning.runtime.errors import ElfError, first_line, require
+from elf_lightning.runtime.limits import YAML_CHARACTERS, YAML_DEPTH, YAML_FILES
 from elf_lightning.settings.mappings import Settings, lookup, normalised
 
 _PACKAGE = Path(__file__).parents[1]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from elf_lightning.errors import ElfError, require
+from elf_lightning.runtime.errors import ElfError, require
 from elf_lightning.settings.files import read_yaml
 from elf_lightning.settings.mappings import REPLACED_WHOLE, Settings, lookup, merge, nest, normalised
 

@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 from types import NoneType
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
-from elf_lightning.errors import ElfError, first_line, require
+from elf_lightning.runtime.errors import ElfError, first_line, require
 from elf_lightning.settings.classes import NO_DEFAULT, Parameter, find_class, is_ours, name_of
 from elf_lightning.settings.flags import Typed, scalar
 from elf_lightning.settings.mappings import Settings, merge

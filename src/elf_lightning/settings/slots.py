@@ -7,7 +7,7 @@ from pathlib import PurePath
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
-from elf_lightning.configurable import Configurable
+from elf_lightning.runtime.configurable import Configurable
 from elf_lightning.settings.classes import NO_DEFAULT, Parameter, name_of, parameters
 from elf_lightning.settings.mappings import Settings
 

@@ -10,15 +10,15 @@ from lightning.pytorch.utilities import rank_zero_info
 from elf_lightning.callbacks.carry_over import CarryOver
 from elf_lightning.core.family import Family
 from elf_lightning.core.rounds import Round, Rounds
-from elf_lightning.errors import ElfError, require
-from elf_lightning.evaluation.report import Report
+from elf_lightning.evaluation.reports.report import Report
+from elf_lightning.runtime.errors import ElfError, require
 from elf_lightning.settings.classes import name_of, subclasses
 from elf_lightning.settings.mappings import Settings, merge, select
 from elf_lightning.stages.experiment import Experiment
 from elf_lightning.stages.folders import is_first_process, owning, predates
 from elf_lightning.stages.job import Job
 from elf_lightning.stages.stage import Stage
-from elf_lightning.training.lesson import Lesson
+from elf_lightning.training.distillation_round import DistillationRound
 from elf_lightning.weights.loader import load_weights, locate
 from elf_lightning.weights.model import Weights
 from elf_lightning.weights.students import name_last_student
@@ -46,8 +46,8 @@ def distil(job: Job, root: Path) -> Iterator[tuple[Path, list[Report]]]:
             stage = Stage(experiment.changed(changes[number]), folders[number])
             before = folders[:number] if method.carries_optimizer else []
             carried = sum(load_weights(folder).description.step for folder in before)
-            stage.model.learn(Lesson(method, plan[number], teacher, carried))
-            stage.model.ledger.keep(kept)
+            stage.model.learn(DistillationRound(method, plan[number], teacher, carried))
+            stage.model.provenance.keep(kept)
             return stage
 
         def teacher_stage() -> Stage:
@@ -67,7 +67,7 @@ def distil(job: Job, root: Path) -> Iterator[tuple[Path, list[Report]]]:
             assert resume is not None
             resume.check_origin(load_weights(folders[number - 1], raw=method.carries_optimizer) if number else original)
             stage.model.load(resume.weights)
-            stage.model.meet(stage.data, training=False)
+            stage.model.bind_data(stage.data, training=False)
             # With the length that it had, a round that ended short of it was stopped by a callback or by the time.
             lengths = [select(own, *_LENGTH) for own in (resume.weights.description.settings, stage.settings)]
             require(

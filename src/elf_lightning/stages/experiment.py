@@ -16,11 +16,11 @@ from elf_lightning.core.family import Family
 from elf_lightning.core.rounds import Rounds
 from elf_lightning.data.loading import SPLITS
 from elf_lightning.data.modules import RowDataModule
-from elf_lightning.errors import require
-from elf_lightning.recipe import Recipe, find_family, load_shipped
+from elf_lightning.runtime.errors import require
 from elf_lightning.settings.classes import Parameter, parameters
 from elf_lightning.settings.mappings import Settings, lookup, merge, nest, normalised, without
 from elf_lightning.settings.parser import Parser
+from elf_lightning.settings.recipe import Recipe, find_family, load_shipped
 from elf_lightning.stages import trainers
 from elf_lightning.training.module import LanguageModel
 
@@ -86,7 +86,7 @@ class Experiment:
             distill, complete["distill"] = parser.parse(family.Rounds, settings.get("distill", {}), "distill")
         first_stage = parser.parse(dict[str, Any] | None, settings.get("first_stage"), "first_stage").value
         complete["first_stage"] = first_stage
-        model.ledger.adopt(complete)
+        model.provenance.adopt(complete)
         ema, checkpoints, evaluation = callbacks
         return Experiment(model, data, ema, checkpoints, evaluation, options, distill, first_stage, complete, parser)
 
@@ -128,5 +128,5 @@ def load_experiment(*configs: str | Path, settings: Mapping[str, Any] | None = N
     experiment = Experiment.parse(compose(recipe), recipe.parser)
     # No checkpoint should carry examples that were handed in from memory.
     in_memory = [split for split in SPLITS if isinstance(experiment.settings["data"].get(split), list)]
-    experiment.model.ledger.adopt(merge(experiment.settings, {"data": dict.fromkeys(in_memory)}))
+    experiment.model.provenance.adopt(merge(experiment.settings, {"data": dict.fromkeys(in_memory)}))
     return experiment

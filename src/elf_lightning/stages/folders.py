@@ -7,8 +7,8 @@ from pathlib import Path
 
 from lightning.pytorch.utilities import rank_zero_only
 
-from elf_lightning.errors import ElfError
-from elf_lightning.locks import exclusive
+from elf_lightning.runtime.errors import ElfError
+from elf_lightning.runtime.locks import exclusive
 from elf_lightning.settings.mappings import Settings
 from elf_lightning.weights import checkpoints
 from elf_lightning.weights.description import Description

@@ -6,12 +6,12 @@ from functools import cached_property
 from pathlib import Path
 
 from elf_lightning.data.loading import SPLITS
-from elf_lightning.errors import require
-from elf_lightning.recipe import Recipe, load_shipped
+from elf_lightning.runtime.errors import require
 from elf_lightning.settings.classes import name_of, parameters, shipped_class
 from elf_lightning.settings.files import Layer, known_experiments
 from elf_lightning.settings.flags import Flag
 from elf_lightning.settings.mappings import Settings, lookup, merge, select, without
+from elf_lightning.settings.recipe import Recipe, load_shipped
 from elf_lightning.settings.slots import arguments
 from elf_lightning.stages.experiment import Experiment, compose, model_classes, with_absolute_paths
 from elf_lightning.weights import checkpoints

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from elf_lightning.errors import require
+from elf_lightning.runtime.errors import require
 from elf_lightning.settings.classes import name_of
 from elf_lightning.settings.mappings import Settings, differences
 from elf_lightning.training.module import LanguageModel
@@ -28,7 +28,7 @@ class Resume:
 
     def check_settings(self, model: LanguageModel, settings: Settings) -> list[str]:
         """Refuse a change that cannot be applied, and return the others."""
-        description, student, family = self.weights.description, model.ledger.student, name_of(type(model.family))
+        description, student, family = self.weights.description, model.provenance.student, name_of(type(model.family))
         require(
             description.family == family,
             f"{self.path} is a run of the family {description.family}, not of {family}. {_NEW_RUN}",

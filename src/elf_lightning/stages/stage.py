@@ -9,11 +9,11 @@ import yaml
 from lightning.pytorch import Callback
 from lightning.pytorch.utilities import rank_zero_info
 
-from elf_lightning.atomic import write_text
 from elf_lightning.callbacks.checkpoints import keep_if_best
 from elf_lightning.callbacks.reporting import METRICS
-from elf_lightning.errors import require
-from elf_lightning.evaluation.report import REPORT, Report
+from elf_lightning.evaluation.reports.report import REPORT, Report
+from elf_lightning.runtime.atomic import write_text
+from elf_lightning.runtime.errors import require
 from elf_lightning.settings.mappings import lookup, merge
 from elf_lightning.stages.experiment import Experiment
 from elf_lightning.stages.folders import is_first_process
@@ -34,7 +34,7 @@ class Stage:
         self.experiment, self.folder = experiment, folder
         self.model, self.data, self.generation = experiment.model, experiment.data, experiment.evaluation
         self.settings = merge(experiment.settings, {"trainer": {"default_root_dir": str(folder.absolute())}})
-        self.model.ledger.adopt(self.settings)
+        self.model.provenance.adopt(self.settings)
 
     def resume(self, asked: Weights | None = None) -> tuple[Resume | None, list[str]]:
         """The checkpoint that this stage continues from, and the settings that change with that."""
@@ -69,7 +69,7 @@ class Stage:
             self.model.load(resume.weights, resuming=True, in_a_new_folder=elsewhere)
         elif start:
             self.model.load(start)
-        self.model.meet(self.data, training=True, before_tokenising=self._load_judge_before_long_work)
+        self.model.bind_data(self.data, training=True, before_tokenising=self._load_judge_before_long_work)
         if resume:
             resume.check_data(self.data.rows("train").digest)
         if changes:
@@ -135,7 +135,7 @@ class Stage:
     def check_held_out(self, weights: Weights, split: str = "validation") -> None:
         """Load the weights, and refuse to hold rows out of their training data if that has changed."""
         self.model.load(weights)
-        self.model.meet(self.data, training=False)
+        self.model.bind_data(self.data, training=False)
         description = weights.description
         is_own_data = lookup(description.settings, "data.train") == self.settings["data"].get("train")
         is_scored = self.generation.counts[split] != 0

@@ -13,8 +13,8 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from elf_lightning.callbacks.dashboard import Dashboard
 from elf_lightning.callbacks.progress import StepProgressBar
-from elf_lightning.errors import ElfError, first_line, require, require_at_least
 from elf_lightning.layers.compilation import has_bf16
+from elf_lightning.runtime.errors import ElfError, first_line, require, require_at_least
 from elf_lightning.settings.classes import parameters
 from elf_lightning.settings.mappings import Settings
 from elf_lightning.settings.parser import Parsed, Parser

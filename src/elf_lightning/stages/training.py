@@ -18,7 +18,7 @@ def train(job: Job) -> Stage:
         kept = predates(folder)
         experiment = job.experiment(asked.description.predates if asked else kept)
         stage, first = Stage(experiment, folder), folder / "first_stage"
-        experiment.model.ledger.keep(kept)
+        experiment.model.provenance.keep(kept)
         family = experiment.model.family
         if (experiment.first_stage or family.pretraining) and job.model is None:
             if checkpoints.latest(folder / checkpoints.FOLDER) is None:  # once the second has begun, the first is final

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import tokenizers
 
-from elf_lightning.errors import ElfError, first_line
+from elf_lightning.runtime.errors import ElfError, first_line
 from elf_lightning.tokenizer import definitions, lossless
 
 T5_SMALL = "google-t5/t5-small"

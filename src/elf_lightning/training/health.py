@@ -8,7 +8,7 @@ from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor
 
 from elf_lightning.core.losses import Losses, means
-from elf_lightning.errors import require
+from elf_lightning.runtime.errors import require
 
 _MOST_SKIPPED_STEPS = 10
 

@@ -16,9 +16,9 @@ from elf_lightning.core.ranks import gather_or_raise
 from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.data.loading import Sources
 from elf_lightning.data.modules import RowDataModule
-from elf_lightning.errors import ElfError, require, require_positive
+from elf_lightning.inference.pipeline import Pipeline
 from elf_lightning.layers.compilation import accelerate, blocks_of, has_bf16
-from elf_lightning.pipeline import Pipeline
+from elf_lightning.runtime.errors import ElfError, require, require_positive
 from elf_lightning.settings.parser import build
 from elf_lightning.settings.slots import class_and_arguments
 from elf_lightning.training.health import Step, StepWatch
@@ -97,7 +97,7 @@ class LanguageModel(StoredModel):
         require(isinstance(data, RowDataModule), "Give the Trainer one of elf_lightning's DataModules.")
         if stage == "fit":
             require_a_row_for_each_rank(self.trainer, data.batch_size)
-        self.meet(data, training=stage == "fit")
+        self.bind_data(data, training=stage == "fit")
         if stage == "fit":
             self.save_hyperparameters(self.describe().settings)
 
@@ -258,7 +258,7 @@ class LanguageModel(StoredModel):
         tagged = {f"{split}/{name}": value for name, value in self.held_out_losses.items()}
         for tag, value in tagged.items():
             self.log(tag, value, prog_bar=tag == "validation/loss", batch_size=1, sync_dist=True)
-        if self.loggers and (self.trainer.state.fn == "fit" or self.ledger.settings):
+        if self.loggers and (self.trainer.state.fn == "fit" or self.provenance.settings):
             # A mean over the ranks could round to just below the step.
             self.log("step", float(self.describe().step), batch_size=1, sync_dist=True, reduce_fx="max")
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
-from elf_lightning.errors import require_at_least, require_positive, require_within
+from elf_lightning.runtime.errors import require_at_least, require_positive, require_within
 from elf_lightning.training.newton_schulz import orthogonalise
 from elf_lightning.training.shards import local, split_like, whole
 

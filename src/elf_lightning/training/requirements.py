@@ -2,7 +2,7 @@
 
 from lightning.pytorch import Trainer
 
-from elf_lightning.errors import require
+from elf_lightning.runtime.errors import require
 
 
 def require_known_precision(trainer: Trainer) -> None:

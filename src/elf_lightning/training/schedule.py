@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from elf_lightning.errors import require_at_least, require_within
+from elf_lightning.runtime.errors import require_at_least, require_within
 
 
 @dataclass(frozen=True)

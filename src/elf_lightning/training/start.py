@@ -6,7 +6,7 @@ from torch import Tensor
 from elf_lightning.core.family import Family
 from elf_lightning.core.network import TOKEN_IDS, TokenNetwork
 from elf_lightning.data.modules import RowDataModule
-from elf_lightning.errors import require, require_at_least
+from elf_lightning.runtime.errors import require, require_at_least
 from elf_lightning.settings.mappings import lookup
 from elf_lightning.tokenizer import Tokenizer
 from elf_lightning.weights.model import Weights, empty_network

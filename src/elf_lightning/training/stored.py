@@ -9,23 +9,23 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
-from elf_lightning.configurable import Configurable
 from elf_lightning.core import family as seam
 from elf_lightning.core.network import TokenNetwork
 from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.data.layout import Layout
 from elf_lightning.data.modules import RowDataModule
-from elf_lightning.errors import ElfError, require, require_at_least
-from elf_lightning.recipe import find_family, overlays
+from elf_lightning.runtime.configurable import Configurable
+from elf_lightning.runtime.errors import ElfError, require, require_at_least
 from elf_lightning.settings.classes import name_of, parameters
 from elf_lightning.settings.mappings import Settings, lookup, without
 from elf_lightning.settings.parser import Parser, build
+from elf_lightning.settings.recipe import find_family, overlays
 from elf_lightning.settings.slots import arguments, describe
 from elf_lightning.tokenizer import Tokenizer
 from elf_lightning.training.average import WeightAverage
-from elf_lightning.training.ledger import Ledger
-from elf_lightning.training.lesson import Lesson, Teaching
+from elf_lightning.training.distillation_round import DistillationRound, Teaching
 from elf_lightning.training.position import place_at_step
+from elf_lightning.training.provenance import Provenance
 from elf_lightning.training.start import settle_tokenizer, starting_network
 from elf_lightning.weights import checkpoints
 from elf_lightning.weights.description import Description
@@ -49,7 +49,7 @@ class StoredModel(Configurable, LightningModule):
         require_at_least(0, seed=seed)
         self.family, self.vocabulary, self.seed, self._sampler = family, vocabulary, seed, sampler
         self.network = TokenNetwork()
-        self.ledger = Ledger()
+        self.provenance = Provenance()
         self.average: WeightAverage | None = None
         self.teaching: Teaching | None = None
         self._weights: Weights | None = None
@@ -104,7 +104,7 @@ class StoredModel(Configurable, LightningModule):
     @property
     def sampler(self) -> BaseSampler:
         """The model's default: the one that it was given, over its family's for the task."""
-        if self._sampler and self.ledger.settings:  # an experiment has applied the family's part itself
+        if self._sampler and self.provenance.settings:  # an experiment has applied the family's part itself
             return self._sampler
         usual = lookup(overlays(type(self.family))[1], f"{self.layout.task}.sampler") or {}
         default = Parser().parse(self.family.Sampler, usual, "sampler").value
@@ -115,16 +115,18 @@ class StoredModel(Configurable, LightningModule):
         self.network, self._weights, self._flops_per_row = weights.network(self.family), weights, None
         self.family.prepare(self.network, None, weights.tokenizer)
         if resuming:
-            self.ledger.continue_from(weights, in_a_new_folder)
+            self.provenance.continue_from(weights, in_a_new_folder)
         else:
-            self.ledger.start_from(weights)
+            self.provenance.start_from(weights)
 
-    def learn(self, lesson: Lesson) -> None:
+    def learn(self, lesson: DistillationRound) -> None:
         """Train by a round of distillation instead of by the family's own loss."""
         self.teaching = Teaching(lesson, lesson.teacher.network(self.family).eval().requires_grad_(False))
-        self.ledger.student = lesson.record
+        self.provenance.student = lesson.record
 
-    def meet(self, data: RowDataModule, training: bool, before_tokenising: Callable[[], None] = lambda: None) -> None:
+    def bind_data(
+        self, data: RowDataModule, training: bool, before_tokenising: Callable[[], None] = lambda: None
+    ) -> None:
         """Agree on the tokenizer with this data, and make or widen the network where that is needed."""
         if data is self._data and (self._flops_per_row is not None or not training):
             return
@@ -147,7 +149,7 @@ class StoredModel(Configurable, LightningModule):
             )
         elif self._flops_per_row is not None:  # what was trained on other data stays described by that
             self._weights, self._flops_per_row = start, None
-            self.ledger.stored = start.description if start else None
+            self.provenance.stored = start.description if start else None
         self._data = data
 
     def _as_weights(self) -> Weights:
@@ -173,14 +175,14 @@ class StoredModel(Configurable, LightningModule):
     def describe(self) -> Description:
         """Tokens are counted as in the paper: epochs times the corpus."""
         if self._flops_per_row is None:
-            return self.ledger.of_stored()
+            return self.provenance.of_stored()
         rows, step = self.data.rows("train"), self.steps_done()
         seen = step * self.data.batch_size
         operations = seen * self._flops_per_row + self.family.flops_to_prepare()
         cost = {"tokens": seen * rows.tokens / len(rows), "operations": operations}
         family, layout, measured = name_of(type(self.family)), asdict(self.data.layout), self.family.measured()
-        own = Description(self.ledger.settings or self.settings(), family, layout, step, measured, cost)
-        return self.ledger.completed(replace(own, data_digest=rows.digest))
+        own = Description(self.provenance.settings or self.settings(), family, layout, step, measured, cost)
+        return self.provenance.completed(replace(own, data_digest=rows.digest))
 
     def keep_average(self, decay: float, warmup: bool) -> None:
         """Average the weights from now on, and evaluate with the average."""
@@ -199,7 +201,7 @@ class StoredModel(Configurable, LightningModule):
         if not training:
             self.average, self._data = None, None
             self.load(weights)
-            self.meet(self.trainer.datamodule, training=False)  # type: ignore[attr-defined]
+            self.bind_data(self.trainer.datamodule, training=False)  # type: ignore[attr-defined]
             checkpoint["state_dict"] = self.state_dict()
             return
         require(
@@ -207,8 +209,8 @@ class StoredModel(Configurable, LightningModule):
             f"The training data has changed since {weights.name} was saved, so that run cannot continue. "
             "To start a new run from its weights, use load_from_checkpoint.",
         )
-        if not self.ledger.settings:
+        if not self.provenance.settings:
             weights.network(self.family)  # refuses a model of another shape or encoder
-            self.ledger.continue_from(weights)
+            self.provenance.continue_from(weights)
         self._stored_average = checkpoint["ema"]
         place_at_step(checkpoint, self.data.steps_per_epoch)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from elf_lightning.errors import ElfError, first_line, require
+from elf_lightning.runtime.errors import ElfError, first_line, require
 from elf_lightning.tokenizer import Tokenizer
 
 FOLDER, LAST, BEST = "checkpoints", "last.ckpt", "best.ckpt"

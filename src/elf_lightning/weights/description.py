@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from elf_lightning import __version__
-from elf_lightning.errors import ElfError, first_line, require
+from elf_lightning.runtime.errors import ElfError, first_line, require
 from elf_lightning.settings.mappings import Settings, lookup, merge, nest, without
 
 FORMAT_VERSION = 2

@@ -6,12 +6,12 @@ from pathlib import Path
 from safetensors.torch import save
 
 from elf_lightning import __version__
-from elf_lightning.atomic import new_folder
 from elf_lightning.core.family import Family
 from elf_lightning.core.network import TokenNetwork
 from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.data.layout import Layout
-from elf_lightning.errors import require
+from elf_lightning.runtime.atomic import new_folder
+from elf_lightning.runtime.errors import require
 from elf_lightning.settings.mappings import Settings, leaves, lookup, merge, select, without
 from elf_lightning.settings.slots import describe
 from elf_lightning.weights.description import Description, without_own_metrics

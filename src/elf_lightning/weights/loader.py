@@ -11,9 +11,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from elf_lightning import families
-from elf_lightning.errors import ElfError, first_line, require
-from elf_lightning.recipe import Recipe, find_family, load_shipped
+from elf_lightning.runtime.errors import ElfError, first_line, require
 from elf_lightning.settings.mappings import merge
+from elf_lightning.settings.recipe import Recipe, find_family, load_shipped
 from elf_lightning.tokenizer import Tokenizer
 from elf_lightning.weights import authors, checkpoints
 from elf_lightning.weights.description import Description

@@ -11,7 +11,7 @@ from torch import Tensor
 from elf_lightning.core.family import Family
 from elf_lightning.core.network import FROZEN, LOSS_WEIGHTS, TOKEN_IDS, TokenNetwork
 from elf_lightning.data.layout import Layout
-from elf_lightning.errors import ElfError, require
+from elf_lightning.runtime.errors import ElfError, require
 from elf_lightning.settings.classes import name_of, parameters
 from elf_lightning.settings.mappings import Settings, differences, select
 from elf_lightning.settings.slots import arguments

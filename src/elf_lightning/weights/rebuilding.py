@@ -6,10 +6,10 @@ from dataclasses import replace
 from elf_lightning.core.family import Family
 from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.data.layout import Layout
-from elf_lightning.recipe import Recipe, find_family
 from elf_lightning.settings.classes import parameters
 from elf_lightning.settings.mappings import select
 from elf_lightning.settings.parser import build
+from elf_lightning.settings.recipe import Recipe, find_family
 from elf_lightning.weights.model import Weights
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from elf_lightning.atomic import write_text
+from elf_lightning.runtime.atomic import write_text
 
 _LAST_STUDENT = "last_student.txt"
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from elf_lightning.families.transformer import Shape, Transformer
+from elf_lightning.families.common.transformer import Shape, Transformer
 from elf_lightning.layers.blocks import Block
 from elf_lightning.tokenizer import SpecialIds
 

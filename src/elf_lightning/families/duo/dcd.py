@@ -10,13 +10,13 @@ from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.core.losses import Losses
 from elf_lightning.core.rounds import Round
 from elf_lightning.data.rows import Rows
-from elf_lightning.families.consistency import HalvingRounds, reverse_kl
-from elf_lightning.families.cost import WITH_BACKWARD, free_positions, head_flops, timed_flops
-from elf_lightning.families.drawing import given_classes, uniform_rows
+from elf_lightning.families.common.categorical import given_classes, uniform_rows
+from elf_lightning.families.common.consistency import HalvingRounds, reverse_kl
+from elf_lightning.families.common.cost import WITH_BACKWARD, free_positions, head_flops, timed_flops
+from elf_lightning.families.common.rows import at, even_uniforms, filled, training_rngs, training_time
 from elf_lightning.families.duo.gaussian import DCD_WINDOW, agreement, intact_at, level_at, window_for, wrong_classes
 from elf_lightning.families.duo.network import DuoNetwork
 from elf_lightning.families.duo.objective import predict
-from elf_lightning.families.rows import at, even_uniforms, filled, training_rngs, training_time
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from elf_lightning.families.transformer import TimedShape, TimedTransformer
+from elf_lightning.families.common.transformer import TimedShape, TimedTransformer
 from elf_lightning.tokenizer import SpecialIds
 
 

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from elf_lightning.core.batch import Batch, to_device
+from elf_lightning.families.common.rows import EPSILON, at, intact_share
 from elf_lightning.families.duo.gaussian import intact_at, largest_normals, level_at, wrong_classes
 from elf_lightning.families.duo.network import DuoNetwork
-from elf_lightning.families.rows import EPSILON, at, intact_share
 from elf_lightning.layers.chunked import chunked_loss
 
 BLEND_TEMPERATURE = 0.001

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from elf_lightning.core.batch import to_device
-from elf_lightning.errors import require, require_at_least
-from elf_lightning.families.drawing import TokenSampler, draw, draw_over_logits
+from elf_lightning.families.common.categorical import TokenSampler, draw, draw_over_logits
+from elf_lightning.families.common.rows import END, at, intact_share
 from elf_lightning.families.duo.network import DuoNetwork
 from elf_lightning.families.duo.objective import predict
-from elf_lightning.families.rows import END, at, intact_share
+from elf_lightning.runtime.errors import require, require_at_least
 
 
 @dataclass(frozen=True)

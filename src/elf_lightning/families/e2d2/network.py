@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from elf_lightning.errors import require
-from elf_lightning.families.transformer import MaskedTransformer, Shape
+from elf_lightning.families.common.transformer import MaskedTransformer, Shape
 from elf_lightning.layers.blocks import Block, Stack, rms_norm
+from elf_lightning.runtime.errors import require
 from elf_lightning.tokenizer import SpecialIds
 
 

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from elf_lightning.core.batch import Batch, to_device
-from elf_lightning.families.drawing import given_classes, uniform_rows
+from elf_lightning.families.common.categorical import given_classes, uniform_rows
+from elf_lightning.families.common.rows import cross_entropy, training_time
 from elf_lightning.families.e2d2.network import EncoderDecoder
-from elf_lightning.families.rows import cross_entropy, training_time
 
 
 def block_numbers(is_source: Tensor, size: int, from_target: bool) -> Tensor:

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from elf_lightning.core.batch import rows_where, to_device
+from elf_lightning.families.common.unmasking import Unmasking, UnmaskingSampler
 from elf_lightning.families.e2d2.network import EncoderDecoder
-from elf_lightning.families.unmasking import Unmasking, UnmaskingSampler
 from elf_lightning.layers.caching import KVCache
 
 

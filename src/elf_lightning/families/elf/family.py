@@ -17,7 +17,6 @@ from elf_lightning.core.prompts import with_prompts
 from elf_lightning.core.randomness import normal_rows
 from elf_lightning.core.sampling import Extras
 from elf_lightning.data.rows import Rows
-from elf_lightning.errors import require, require_at_least, require_within
 from elf_lightning.families.elf.cost import pass_flops
 from elf_lightning.families.elf.embedding_cache import EmbeddingCache, Prompts
 from elf_lightning.families.elf.rounds import ProgressiveDistillation
@@ -25,6 +24,7 @@ from elf_lightning.flow import Objective
 from elf_lightning.flow.sampler import Field
 from elf_lightning.flow.sampler import Sampler as FlowSampler
 from elf_lightning.networks import Architecture, Embedder, Network, T5Encoder
+from elf_lightning.runtime.errors import require, require_at_least, require_within
 from elf_lightning.tokenizer import SpecialIds, Tokenizer
 
 _TOKENS_TO_MEASURE = 16384

@@ -7,9 +7,9 @@ from elf_lightning.core.batch import Batch
 from elf_lightning.core.losses import Losses
 from elf_lightning.core.rounds import Round, Rounds
 from elf_lightning.data.rows import Rows
-from elf_lightning.errors import require, require_at_least
 from elf_lightning.flow import Distillation, Objective
 from elf_lightning.networks import Network
+from elf_lightning.runtime.errors import require, require_at_least
 
 if TYPE_CHECKING:
     from elf_lightning.families.elf.family import ELFFamily

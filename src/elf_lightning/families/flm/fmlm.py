@@ -10,8 +10,8 @@ from elf_lightning.core.batch import Batch, rows_where, to_device
 from elf_lightning.core.losses import Losses
 from elf_lightning.core.rounds import Round, Rounds
 from elf_lightning.data.rows import Rows
-from elf_lightning.errors import require_at_least, require_within
-from elf_lightning.families.cost import WITH_BACKWARD, free_positions, head_flops, timed_flops
+from elf_lightning.families.common.cost import WITH_BACKWARD, free_positions, head_flops, timed_flops
+from elf_lightning.families.common.rows import at, even_uniforms, filled, training_rngs
 from elf_lightning.families.flm.clock import time_of
 from elf_lightning.families.flm.network import (
     FLMNetwork,
@@ -24,8 +24,8 @@ from elf_lightning.families.flm.network import (
     predicted_state,
     probabilities,
 )
-from elf_lightning.families.rows import at, even_uniforms, filled, training_rngs
 from elf_lightning.layers.chunked import chunked_loss
+from elf_lightning.runtime.errors import require_at_least, require_within
 
 #: The kinds of rows: one that stays at its time, one that jumps from noise to data, and one that jumps part of the way.
 DIAGONAL, WHOLE_PATH, JUMP = range(3)

@@ -14,8 +14,8 @@ from torch.nn import functional as F
 
 from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.core.randomness import normal_rows
-from elf_lightning.families.drawing import given_classes, over_logits
-from elf_lightning.families.transformer import TimedShape, TimedTransformer
+from elf_lightning.families.common.categorical import given_classes, over_logits
+from elf_lightning.families.common.transformer import TimedShape, TimedTransformer
 from elf_lightning.layers.chunked import chunks
 from elf_lightning.layers.linear import linear
 from elf_lightning.layers.scalars import ScalarEmbedding

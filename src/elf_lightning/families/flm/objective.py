@@ -5,10 +5,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from elf_lightning.core.batch import Batch
-from elf_lightning.families.drawing import given_classes
+from elf_lightning.families.common.categorical import given_classes
+from elf_lightning.families.common.rows import at
 from elf_lightning.families.flm.clock import time_of
 from elf_lightning.families.flm.network import FLMNetwork, Noise, capped, noisy_state, predict
-from elf_lightning.families.rows import at
 from elf_lightning.layers.chunked import chunked_loss
 
 

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from elf_lightning.core.batch import Batch
 from elf_lightning.core.sampling import BaseSampler
-from elf_lightning.errors import require, require_at_least, require_within
-from elf_lightning.families.drawing import over_logits
+from elf_lightning.families.common.categorical import over_logits
 from elf_lightning.families.flm.clock import tau_of, time_of
 from elf_lightning.families.flm.network import FLMNetwork, Noise, noise_state, predict, predicted_state
+from elf_lightning.runtime.errors import require, require_at_least, require_within
 
 
 @dataclass(frozen=True)

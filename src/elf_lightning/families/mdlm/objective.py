@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from elf_lightning.core.batch import Batch, to_device
-from elf_lightning.families.drawing import given_classes
-from elf_lightning.families.rows import cross_entropy, intact_share
-from elf_lightning.families.transformer import MaskedTransformer
+from elf_lightning.families.common.categorical import given_classes
+from elf_lightning.families.common.rows import cross_entropy, intact_share
+from elf_lightning.families.common.transformer import MaskedTransformer
 
 Weighting = Literal["bound", "even"]
 

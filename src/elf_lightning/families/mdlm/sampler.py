@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from elf_lightning.core.batch import to_device
-from elf_lightning.errors import require_at_least
-from elf_lightning.families.transformer import MaskedTransformer
-from elf_lightning.families.unmasking import Unmasking, UnmaskingSampler
+from elf_lightning.families.common.transformer import MaskedTransformer
+from elf_lightning.families.common.unmasking import Unmasking, UnmaskingSampler
+from elf_lightning.runtime.errors import require_at_least
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,12 @@ from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.core.losses import Losses
 from elf_lightning.core.rounds import Round
 from elf_lightning.data.rows import Rows
-from elf_lightning.families.consistency import HalvingRounds, reverse_kl
-from elf_lightning.families.cost import WITH_BACKWARD, free_positions, head_flops, stack_flops
-from elf_lightning.families.drawing import TokenSampler, draw_classes, uniform_rows
+from elf_lightning.families.common.categorical import TokenSampler, draw_classes, uniform_rows
+from elf_lightning.families.common.consistency import HalvingRounds, reverse_kl
+from elf_lightning.families.common.cost import WITH_BACKWARD, free_positions, head_flops, stack_flops
+from elf_lightning.families.common.rows import END, at, even_uniforms, filled, training_rngs
+from elf_lightning.families.common.transformer import MaskedTransformer
 from elf_lightning.families.mdlm.objective import masked_classes, masks_at
-from elf_lightning.families.rows import END, at, even_uniforms, filled, training_rngs
-from elf_lightning.families.transformer import MaskedTransformer
 
 
 @dataclass(frozen=True)

@@ -1,58 +1,6 @@
 """Pretraining an encoder on the corpus by T5's span corruption, and the embedder that ELF then uses it as."""
 
-from collections.abc import Sequence
-
-import numpy as np
-from torch import Tensor
-
-from elf_lightning.core.batch import Batch, to_device
-from elf_lightning.core.family import Family
-from elf_lightning.core.losses import Losses
-from elf_lightning.core.sampling import BaseSampler
-from elf_lightning.data.rows import Rows
-from elf_lightning.errors import ElfError
-from elf_lightning.families.cost import WITH_BACKWARD, head_flops, stack_flops
-from elf_lightning.families.rows import cross_entropy
 from elf_lightning.families.span_corruption.embedder import CorpusEncoder
-from elf_lightning.families.span_corruption.network import EncoderDecoder, EncoderShape
-from elf_lightning.families.span_corruption.spans import Spans
-from elf_lightning.tokenizer import SpecialIds
+from elf_lightning.families.span_corruption.family import SpanCorruptionFamily
 
 __all__ = ["CorpusEncoder", "SpanCorruptionFamily"]
-
-
-class SpanCorruptionFamily(Family[EncoderDecoder, BaseSampler]):
-    """An encoder and a decoder that restore hidden spans. It is a first stage, and writes no text of its own.
-
-    Args:
-        network: The shape of each.
-        spans: What is hidden.
-    """
-
-    Sampler = BaseSampler
-
-    def __init__(self, network: EncoderShape = EncoderShape(), spans: Spans = Spans()) -> None:  # noqa: B008 (frozen)
-        self.shape, self.spans = network, spans
-
-    def new_network(self, token_ids: Tensor, special: SpecialIds) -> EncoderDecoder:
-        return EncoderDecoder(self.shape, token_ids, special)
-
-    def losses(self, network: EncoderDecoder, batch: Batch, seed: int, step: int | None) -> Losses:
-        rows = self.spans.corrupt(batch, seed, network.special)
-        features = network(*(to_device(y, network.device) for y in (rows.inputs, rows.is_input, rows.answers[:, :-1])))
-        # Which sentinel comes next is known, so one class, the pad's, stands for all: the end of a span.
-        wanted, weights = rows.answers[:, 1:], rows.is_answer[:, 1:].float()
-        loss = cross_entropy(network, features, wanted.masked_fill(wanted < 0, network.special.pad), weights)
-        return {"span_loss": (loss, to_device(weights.sum(), network.device))}
-
-    def sample(
-        self, network: EncoderDecoder, given: Batch, sampler: BaseSampler, rngs: Sequence[np.random.Generator]
-    ) -> Tensor:
-        raise ElfError("This model only pretrains an encoder, and writes no text. Use the run that it is a stage of.")
-
-    def flops_per_row(self, network: EncoderDecoder, rows: Rows) -> float:
-        width, length = network.width, rows.layout.length
-        answer = self.spans.answer_length(length) - 1
-        reading = len(network.decoder) * length * (4 * width**2 + 4 * width * answer)
-        stacks = stack_flops(network.blocks, width, length) + stack_flops(network.decoder, width, answer)
-        return WITH_BACKWARD * (stacks + reading + head_flops(network, answer))

@@ -8,12 +8,12 @@ from torch import Tensor
 
 from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.core.network import TOKEN_IDS
-from elf_lightning.errors import ElfError, first_line, require
-from elf_lightning.families.cost import stack_flops
+from elf_lightning.families.common.cost import stack_flops
 from elf_lightning.families.span_corruption.network import EncoderNetwork, EncoderShape
 from elf_lightning.layers.compilation import accelerate
 from elf_lightning.networks import Embedder, GaussianTable, Network
 from elf_lightning.networks.embedders.passes import visible_positions
+from elf_lightning.runtime.errors import ElfError, first_line, require
 from elf_lightning.tokenizer import SpecialIds
 
 #: The encoder reads no special token by its role.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from elf_lightning.families.transformer import Shape, Transformer
+from elf_lightning.families.common.transformer import Shape, Transformer
 from elf_lightning.layers.blocks import Attention, Block, Stack, rms_norm
 from elf_lightning.tokenizer import SpecialIds
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from elf_lightning.core.batch import Batch
 from elf_lightning.core.randomness import Purpose, row_rng
-from elf_lightning.errors import require_at_least, require_within
+from elf_lightning.runtime.errors import require_at_least, require_within
 from elf_lightning.tokenizer import SpecialIds
 
 

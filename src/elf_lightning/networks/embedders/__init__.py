@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from elf_lightning.configurable import Configurable
 from elf_lightning.core.batch import Batch, rows_where, to_device
 from elf_lightning.networks.transformer import Network
+from elf_lightning.runtime.configurable import Configurable
 from elf_lightning.tokenizer import Tokenizer
 
 

@@ -8,8 +8,8 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from elf_lightning.errors import ElfError, first_line, require
 from elf_lightning.layers.linear import use_fast_products
+from elf_lightning.runtime.errors import ElfError, first_line, require
 from elf_lightning.tokenizer import Tokenizer
 
 #: How far another spelling of a token, such as a capitalised one, lies from it, in the table's standard deviations.

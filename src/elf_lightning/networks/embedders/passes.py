@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from elf_lightning.core.batch import Batch, rows_where, to_device
-from elf_lightning.errors import require
 from elf_lightning.layers.blocks import Stack
 from elf_lightning.networks.embedders.loading import Pretrained
+from elf_lightning.runtime.errors import require
 
 _HIDDEN = torch.finfo(torch.bfloat16).min
 

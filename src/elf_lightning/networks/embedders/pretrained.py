@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 
 from elf_lightning.core.batch import Batch, to_device
-from elf_lightning.errors import require, require_at_least, require_positive
 from elf_lightning.networks.embedders import Embedder
 from elf_lightning.networks.embedders.loading import Pretrained
 from elf_lightning.networks.embedders.passes import encode_in_two_passes, encode_with_t5
 from elf_lightning.networks.transformer import Network
+from elf_lightning.runtime.errors import require, require_at_least, require_positive
 from elf_lightning.tokenizer import T5_SMALL, Tokenizer
 
 

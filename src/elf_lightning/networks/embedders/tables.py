@@ -6,9 +6,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from elf_lightning.core.batch import Batch, to_device
-from elf_lightning.errors import require_at_least
 from elf_lightning.networks.embedders import Embedder
 from elf_lightning.networks.transformer import Network
+from elf_lightning.runtime.errors import require_at_least
 
 
 class _Table(Embedder):

@@ -1,0 +1,92 @@
+"""The `elf` command. It imports a subcommand only to run it, so that `elf --help` answers at once."""
+
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+from elf_lightning.runtime.errors import ElfError
+
+# Name: its module in `commands`, and what it does.
+COMMANDS = {
+    "fit": ("fit", "Train a model, continue a stopped run, or fine-tune from --weights."),
+    "validate": ("evaluate", "Score a model on the validation data, over its sweep of samplers."),
+    "test": ("evaluate", "Score a model on the test data by the paper's protocol, and write metrics.json."),
+    "distill": ("distill", "Distil a model to a few sampling steps, round by round."),
+    "prepare": ("prepare", "Tokenise an experiment's data ahead of a job."),
+    "generate": ("generate", "Write text with a trained model."),
+    "score": ("score", "Score any system's outputs: Gen. PPL and entropy, or BLEU and ROUGE."),
+    "perplexity": ("perplexity", "Score a file by a model's own likelihood, or by its bound."),
+    "frontier": ("frontier", "Compare runs on one plot and in one table."),
+    "compare": ("compare", "Train a set of experiments over seeds, and compare them."),
+    "export": ("export", "Write a model as a folder that can be shared."),
+}
+# These share their help, which is printed without importing them, and so without torch.
+_TAKE_EXPERIMENTS = ("fit", "evaluate", "distill", "prepare")
+
+
+def usage() -> str:
+    commands = "\n".join(f"  {name:<12}{summary}" for name, (_, summary) in COMMANDS.items())
+    return (
+        "usage: elf COMMAND [options]\n\n"
+        "Train, distil, evaluate and use ELF (Embedded Language Flows) text diffusion models.\n\n"
+        f"commands:\n{commands}\n\n"
+        "`elf COMMAND --help` explains every setting. To begin: elf fit --config quickstart"
+    )
+
+
+def run(arguments: Sequence[str]) -> None:
+    """Run a command line in this process. Bad input raises `ElfError`."""
+    if not arguments or arguments[0] in ("-h", "--help"):
+        print(usage())
+        return
+    command, *options = arguments
+    if command not in COMMANDS:
+        raise ElfError(f"There is no command '{command}'. The commands are: {', '.join(COMMANDS)}.")
+    if COMMANDS[command][0] in _TAKE_EXPERIMENTS and {"-h", "--help"} & set(options):
+        import_module("elf_lightning.commands.arguments").parser(command).parse_args(["--help"])
+    import_module(f"elf_lightning.commands.{COMMANDS[command][0]}").main(command, options)
+
+
+def _quiet_libraries() -> None:
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    for advice in "treespec, LeafSpec", "module.s. in eval mode", "smaller than the logging interval", "`srun` command":
+        warnings.filterwarnings("ignore", f".*{advice}")
+
+    def one_line(message: Any, *_: Any, **__: Any) -> None:
+        print(f"\nwarning: {message}", file=sys.stderr)
+
+    warnings.showwarning = one_line
+    # Lightning announces devices that are absent and services that are for sale.
+    noise = (
+        "GPU available",
+        "TPU available",
+        "💡",
+        "`Trainer.fit` stopped",
+        "Restoring states",
+        "Restored all",
+        "`weights_only`",
+    )
+    for name in "lightning.pytorch.utilities.rank_zero", "lightning.fabric.utilities.rank_zero":
+        logging.getLogger(name).addFilter(lambda record: not str(record.msg).startswith(noise))
+
+
+def main() -> None:
+    _quiet_libraries()
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    sys.path.append("")  # so that a class_path finds the user's own module in the current folder
+    try:
+        run(sys.argv[1:])
+    except ElfError as error:
+        sys.exit(f"error: {error}")
+    except BrokenPipeError:  # `elf generate | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except OSError as error:
+        sys.exit(f"error: {error.strerror or error}" + (f": {error.filename}" if error.filename else ""))
+    except KeyboardInterrupt:
+        sys.exit(130)

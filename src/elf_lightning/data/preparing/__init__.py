@@ -1,0 +1,1 @@
+"""Records to cached rows of tokens."""

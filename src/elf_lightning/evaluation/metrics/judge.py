@@ -1,0 +1,107 @@
+"""Generative perplexity and entropy under a causal language model."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
+
+from elf_lightning.evaluation.metrics.scores import FEATURE_TOKENS, GPT2_LARGE, TextScore, entropy
+from elf_lightning.layers.linear import use_fast_products
+from elf_lightning.runtime.errors import ElfError, first_line, require
+
+_MOST_TOKENS = 1024
+
+
+class _Row(NamedTuple):
+    """`tokens[first:]` are scored, `text` holds the text's own tokens, and the features are taken at `tokens[last]`."""
+
+    tokens: list[int]
+    first: int
+    last: int
+    text: list[int]
+
+
+class Judge:
+    """Scores each text on its own: no BOS, the judge's EOS appended, cut to 1,024 tokens."""
+
+    def __init__(self, name: str = GPT2_LARGE) -> None:
+        from transformers import AutoModelForCausalLM, AutoTokenizer
+
+        try:
+            self.model: Any = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, trust_remote_code=False)
+            self.tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        except Exception as error:  # the hub client, transformers and safetensors share no narrower type
+            raise ElfError(f"Cannot load the judge '{name}': {first_line(error)}") from error
+        # With its files missing, AutoTokenizer makes up a vocabulary of special tokens instead of failing.
+        require(2 * len(self.tokenizer) > self.model.config.vocab_size, f"The judge '{name}' has no whole tokenizer.")
+        require(self.tokenizer.eos_token_id is not None, f"The judge '{name}' has no EOS token.")
+        self.limit = min(_MOST_TOKENS, getattr(self.model.config, "max_position_embeddings", _MOST_TOKENS))
+        use_fast_products(self.model.eval())
+
+    def score(self, texts: Sequence[str], device: torch.device | str = "cpu") -> list[TextScore | None]:
+        """None for an empty text. The model is on the device only while it works."""
+        rows = {}
+        for i, text in enumerate(texts):
+            if text.strip():
+                own = self._encode(text)[: self.limit]
+                rows[i] = _Row([*own, self.tokenizer.eos_token_id][: self.limit], 1, len(own[:FEATURE_TOKENS]) - 1, own)
+        return self._score(rows, len(texts), torch.device(device))
+
+    def score_continuations(
+        self, prompts: Sequence[str], continuations: Sequence[str], device: torch.device | str = "cpu"
+    ) -> list[TextScore | None]:
+        """Each continuation after its prompt. `prompt + continuation` is the whole text, spaces included.
+
+        Only the continuation's tokens count, up to half of the judge's length, and they are the same after any prompt.
+        A prompt that does not fit loses its beginning.
+        """
+        rows = {}
+        for i, (prompt, continuation) in enumerate(zip(prompts, continuations, strict=True)):
+            if continuation.strip():
+                # To the judge, a space belongs to the word after it.
+                own = self._encode(" " * prompt.endswith(" ") + continuation)[: self.limit // 2]
+                before = self._encode(prompt.removesuffix(" "))[len(own) - self.limit :] or [
+                    self.tokenizer.eos_token_id
+                ]
+                rows[i] = _Row(before + own, len(before), len(before + own) - 1, own)
+        return self._score(rows, len(prompts), torch.device(device))
+
+    def _encode(self, text: str) -> list[int]:
+        return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True, verbose=False)
+
+    @torch.no_grad()
+    def _score(self, rows: dict[int, _Row], count: int, device: torch.device) -> list[TextScore | None]:
+        scores: list[TextScore | None] = [None] * count
+        # Asking the model for its hidden states would keep those of every layer.
+        hidden: list[torch.Tensor] = []
+        hook = self.model.get_output_embeddings().register_forward_pre_hook(lambda _, inputs: hidden.append(inputs[0]))
+        precision = torch.get_float32_matmul_precision()
+        try:
+            torch.set_float32_matmul_precision("high" if device.type == "cuda" else "highest")  # "high" is TF32
+            self.model.to(device)
+            for batch in _by_length(rows, 1024 if device.type == "cpu" else 8192):
+                # The padding is on the right, where a causal model cannot see it.
+                tokens = pad_sequence([torch.tensor(rows[i].tokens) for i in batch], batch_first=True).to(device)
+                logits = self.model(tokens, attention_mask=torch.ones_like(tokens), use_cache=False).logits
+                for i, ids, own_logits, states in zip(batch, tokens, logits, hidden.pop(), strict=True):
+                    first, end, text = rows[i].first, len(rows[i].tokens), rows[i].text
+                    nll = F.cross_entropy(own_logits[first - 1 : end - 1], ids[first:end], reduction="sum")
+                    features = states[rows[i].last].cpu().numpy().copy()
+                    scores[i] = TextScore(nll.item(), end - first, entropy(text), features)
+        finally:
+            hook.remove()
+            torch.set_float32_matmul_precision(precision)
+            self.model.to("cpu")
+        return scores
+
+
+def _by_length(rows: dict[int, _Row], positions: int) -> Iterator[list[int]]:
+    """Batches of rows of like length, so that little of the work is padding."""
+    order = sorted(rows, key=lambda i: -len(rows[i].tokens))
+    start = 0
+    while start < len(order):
+        size = max(1, positions // len(rows[order[start]].tokens))
+        yield order[start : start + size]
+        start += size

@@ -1,0 +1,22 @@
+"""When samples are so unlike real text that their score means nothing."""
+
+from elf_lightning.evaluation.metrics.scores import Figures
+
+
+def marks(figures: Figures, real: Figures) -> list[str]:
+    """What is wrong with these samples. A rule that needs a figure of real text is left out where that is missing."""
+    entropy = "entropy" if "entropy" in real and "entropy" in figures else "word_entropy"
+    usual = real.get("self_bleu", 100)
+    failed = {
+        "empty": figures["empty"] > 0.5,
+        "repetitive": figures["repeated_4grams"] > real.get("repeated_4grams", 0) + 0.2,
+        "alike": figures["distinct"] < 0.5 * real.get("distinct", 1)
+        or figures.get("self_bleu", 0) > usual + max(10, (100 - usual) / 2),
+        "low entropy": entropy in real and figures[entropy] < 0.85 * real[entropy],
+        "high entropy": entropy in real and figures[entropy] > 1.25 * real[entropy],
+        "garbled": "gen_ppl" in real and figures.get("gen_ppl", 0) > 20 * real["gen_ppl"],
+        "copied": figures.get("copied", 0) > real.get("copied", 0) + 0.2,
+        # The fewer the texts, the fewer MAUVE's clusters, and the more any two sets share of them.
+        "low MAUVE": "mauve" in figures and figures["mauve"] < max(0.02, 8 / real.get("texts", 1000)),
+    }
+    return [name for name, is_failed in failed.items() if is_failed]

@@ -1,0 +1,78 @@
+"""Outputs against their references: BLEU, chrF, ROUGE, and whether two systems differ by more than chance."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import regex
+from sacrebleu.metrics import BLEU, CHRF
+from sacrebleu.significance import PairedTest
+
+from elf_lightning.evaluation.metrics.scores import UNSPACED, Figures, pieces
+
+_ROUGES = ["rouge1", "rouge2", "rougeL"]
+
+
+class Interval(NamedTuple):
+    """A score, half the width of its 95% interval, and the p-value of its difference from the first system's."""
+
+    score: float
+    margin: float
+    p_value: float | None
+
+
+def against_references(texts: Sequence[str], *references: Sequence[str]) -> Figures:
+    """Each of `references` holds one reference for each text. All figures are between 0 and 100."""
+    figures: Figures = {}
+    for name, metric in _metrics(references).items():
+        figures[name] = metric.corpus_score(list(texts), references).score
+        figures[f"{name}_signature"] = str(metric.get_signature())
+    return figures | _rouge(texts, references)
+
+
+def paired_bootstrap(systems: Sequence[Sequence[str]], references: Sequence[str]) -> list[dict[str, Interval]]:
+    """BLEU and chrF of each system, over the same 1,000 resamples of the rows."""
+    found: list[dict[str, Interval]] = [{} for _ in systems]
+    named: list[tuple[str, Sequence[str]]] = [(str(number), list(texts)) for number, texts in enumerate(systems)]
+    for name, metric in _metrics([references]).items():
+        if name != "bleu_cased":
+            _, results = PairedTest(named, {name: metric}, [list(references)], test_type="bs")()
+            column: Any = list(results.values())[-1]
+            for own, result in zip(found, column, strict=True):
+                # sacrebleu calls a difference of exactly 0 significant, since no resample exceeds it.
+                is_tied = result.p_value is not None and result.score == column[0].score
+                own[name] = Interval(result.score, float(result.ci), 1.0 if is_tied else result.p_value)
+    return found
+
+
+def _metrics(references: Sequence[Sequence[str]]) -> dict[str, Any]:
+    # sacrebleu's usual tokenizer would take a whole Chinese or Thai sentence for one word.
+    sample = " ".join(references[0][:1000])
+    tokenize = "zh" if _share(r"\p{Han}", sample) > 0.7 else "char" if _share(UNSPACED, sample) > 0.3 else "13a"
+    options: dict[str, Any] = {"effective_order": True, "force": True, "tokenize": tokenize}
+    return {"bleu": BLEU(lowercase=True, **options), "bleu_cased": BLEU(**options), "chrf": CHRF()}
+
+
+def _share(characters: str, text: str) -> float:
+    """Of the text's letters."""
+    letters = regex.sub(r"\P{L}", "", text)
+    return len(regex.findall(f"[{characters}]", letters)) / max(1, len(letters))
+
+
+class _AnyScript:
+    def tokenize(self, text: str) -> list[str]:
+        return [piece for piece in pieces(text.casefold()) if regex.match(r"\w", piece)]
+
+
+def _rouge(texts: Sequence[str], references: Sequence[Sequence[str]]) -> Figures:
+    """rouge-score's own tokenizer keeps only a to z and digits, so it serves only references in Latin letters."""
+    from rouge_score.rouge_scorer import RougeScorer  # brings in nltk, which takes a second
+    from rouge_score.tokenizers import DefaultTokenizer
+
+    latin = RougeScorer(_ROUGES, tokenizer=DefaultTokenizer(use_stemmer=True))
+    other = RougeScorer(_ROUGES, tokenizer=_AnyScript())
+    rouges = [
+        (other if _share(r"^\x00-\u024f", " ".join(own)) > 0.1 else latin).score_multi(own, text)
+        for text, *own in zip(texts, *references, strict=True)
+    ]
+    return {kind: 100 * fmean(rouge[kind].fmeasure for rouge in rouges) for kind in _ROUGES}

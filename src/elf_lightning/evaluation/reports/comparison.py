@@ -1,0 +1,136 @@
+"""The comparison of several runs, and of other systems' outputs, as plots and tables in a folder."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from elf_lightning.data.reading import grammar
+from elf_lightning.evaluation.metrics.references import against_references, paired_bootstrap
+from elf_lightning.evaluation.metrics.scores import JUDGED, Figures
+from elf_lightning.evaluation.outputs import Scorer, read_column
+from elf_lightning.evaluation.reports import plots, tables
+from elf_lightning.evaluation.reports.markup import Table, spreadsheet
+from elf_lightning.evaluation.reports.report import Point, Report, rows_of
+from elf_lightning.evaluation.reports.runs import REAL, Run, over_training_seeds
+from elf_lightning.runtime.atomic import write_text
+from elf_lightning.runtime.errors import require
+
+#: Another system's name, and its outputs.
+Outputs = dict[str, list[str]]
+
+
+def compare(
+    runs: Sequence[Run],
+    folder: Path,
+    others: Sequence[Path] = (),
+    entropies: Sequence[float] = (),
+    train: Sequence[str] = (),
+) -> str:
+    """Write the comparison, and return it for the terminal.
+
+    `others` are files of other systems' outputs, and `train` the texts that those must not copy.
+    """
+    own = _on_common_ground([run.report for run in runs])
+    runs = [run._replace(report=report) for run, report in zip(runs, own, strict=True)]
+    _require_comparable(own)
+    protocol = own[0].protocol
+    require(protocol.judge or not entropies, "--entropy compares Gen. PPL, and these runs were scored without a judge.")
+    references = _references(runs) if protocol.task == "pairs" else []
+    outputs = _read_others(others, {report.name for report in own}, references, protocol.task)
+    scored = _score_others(outputs, runs, references, train)
+    reports = over_training_seeds(own) + scored
+    found = [
+        tables.runs_table(reports),
+        tables.matched_table(reports, entropies) if protocol.judge else None,
+        tables.steps_table(reports) if any("steps" in report.varied for report in reports) else None,
+        _bootstrap(runs, scored, outputs, references),
+    ]
+    parts, figures = [table for table in found if table], plots.draw(reports)
+    plots.save(figures, folder, ("png", "pdf", "svg"))
+    write_text(folder / "comparison.md", "\n\n".join(table.markdown() for table in parts) + "\n")
+    write_text(folder / "comparison.tex", "\n\n".join(table.latex() for table in parts) + "\n")
+    write_text(folder / "comparison.csv", spreadsheet(rows_of(reports, named=True)))
+    plotted = ", ".join(str(folder / f"{name}.png") for name in figures)
+    written = f"Plots, also as PDF and SVG: {plotted}\nTables: {folder / 'comparison.md'}, also as CSV and LaTeX"
+    return "\n\n".join([*(table.text() for table in parts), written])
+
+
+def _on_common_ground(reports: Sequence[Report]) -> list[Report]:
+    """Runs with different judges lose their judges' figures, unless they are ranked by one."""
+    if len({report.protocol.judge for report in reports}) == 1 or reports[0].protocol.quality in JUDGED:
+        return list(reports)
+
+    def unjudged(figures: Figures) -> Figures:
+        return {name: value for name, value in figures.items() if name not in JUDGED}
+
+    return [
+        replace(
+            report,
+            protocol=replace(report.protocol, judge=None),
+            points=[replace(p, figures=unjudged(p.figures), errors=unjudged(p.errors)) for p in report.points],
+            real=unjudged(report.real),
+        )
+        for report in reports
+    ]
+
+
+def _require_comparable(reports: Sequence[Report]) -> None:
+    first = reports[0]
+    # Text is scored without its data. Pairs are scored against theirs.
+    shared = ["task", "judge", "length", "source_length", "quality", "prompt_tokens"]
+    shared += ["data", "samples"] if first.protocol.task == "pairs" else []
+    for report in reports[1:]:
+        for name in shared:
+            own, other = getattr(first.protocol, name), getattr(report.protocol, name)
+            require(
+                own == other,
+                f"{first.name} and {report.name} cannot be compared: their {name} differs ({own} and {other}).",
+            )
+
+
+def _references(runs: Sequence[Run]) -> list[str]:
+    file = next(filter(None, map(Run.samples_file, runs)), None)
+    return read_column(file, None, "reference") if file else []
+
+
+def _read_others(files: Sequence[Path], taken: set[str], references: list[str], task: str) -> Outputs:
+    outputs = {}
+    for file in dict.fromkeys(files):
+        texts = read_column(file, None, "generated")
+        if task == "pairs":
+            require(references, f"{file} is scored against the references in the runs' samples, which are gone.")
+            require(
+                len(texts) == len(references),
+                f"{file} has {len(texts)} outputs, but the runs were scored on {len(references)} rows.",
+            )
+        is_unique = file.stem not in taken and [other.stem for other in files].count(file.stem) == 1
+        outputs[file.stem if is_unique else str(file)] = texts
+    return outputs
+
+
+def _score_others(outputs: Outputs, runs: Sequence[Run], references: list[str], train: Sequence[str]) -> list[Report]:
+    """By the runs' own judge, and against the same real text or references."""
+    first, reports = runs[0].report, []
+    file = next((run.samples / REAL for run in runs if (run.samples / REAL).is_file()), None)
+    real = read_column(file, None, "text") if file and outputs else []
+    scorer = cache(lambda count: Scorer(first.protocol.judge, real, count, train))
+    for name, texts in outputs.items():
+        figures = scorer(len(texts)).score(texts)
+        figures.pop("scored_tokens", None)
+        if references:
+            figures.pop("self_bleu", None)
+            figures |= against_references(texts, references)
+        if first.protocol.quality == "valid":
+            figures["valid"] = grammar.valid_share(texts)
+        point = Point.over_seeds({}, [figures], scorer(len(texts)).real or first.real)
+        reports.append(Report(name, 0, replace(first.protocol, samples=len(texts)), [point], {}, [0], family=name))
+    return reports
+
+
+def _bootstrap(runs: Sequence[Run], scored: list[Report], outputs: Outputs, references: list[str]) -> Table | None:
+    files = [(run.report, file) for run in runs if references and (file := run.samples_file())]
+    if not references or len(files) + len(outputs) < 2:
+        return None
+    systems = [read_column(file, None, "generated") for _, file in files] + list(outputs.values())
+    return tables.bootstrap_table([report for report, _ in files] + scored, paired_bootstrap(systems, references))

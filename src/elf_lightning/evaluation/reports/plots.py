@@ -1,0 +1,216 @@
+"""Frontiers, and quality against steps and seconds, for one run or several."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from itertools import cycle, product
+from pathlib import Path
+from typing import Any
+
+from matplotlib import rc_context
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.legend import Legend
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
+
+from elf_lightning.evaluation.metrics.scores import title
+from elf_lightning.evaluation.reports.frontier import cost_curves, swept_curves
+from elf_lightning.evaluation.reports.labels import label, varied
+from elf_lightning.evaluation.reports.placing import Label, place_labels
+from elf_lightning.evaluation.reports.published import published
+from elf_lightning.evaluation.reports.report import Point, Report
+from elf_lightning.evaluation.reports.styles import look_of
+from elf_lightning.evaluation.reports.tables import overlap_notes, spread_notes
+from elf_lightning.runtime.atomic import replacing
+
+_NAMES = ("frontier", "quality", "steps", "passes", "seconds")
+_COSTS = ("steps", "passes", "seconds_per_sample")
+_AXES = {"steps": "Sampling steps", "passes": "Network passes"}
+# In inches. Scaled to the line of a paper, the type is still 6 to 7 points high.
+_WIDTH, _DPI = 7.5, 150
+_PLAIN = FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 1000 else f"{value:g}")
+
+
+def draw(reports: Sequence[Report]) -> dict[str, Figure]:
+    """The plots that these reports have points for, by name."""
+    protocol, figures = reports[0].protocol, {}
+    if protocol.judge:
+        figures["frontier"] = _frontier(reports)
+    if reports[0].quality != "gen_ppl":
+        swept = {(report.family, report.along) for report in reports if report.points[0].sampler}
+        x = (len(swept) == 1 and swept.pop()[1]) or "passes"
+        if not protocol.judge or x != "steps":  # else it would be the plot of steps below
+            figures["quality" if protocol.judge else "frontier"] = _against(reports, x)
+    if len(reports) > 1 or "steps" in reports[0].varied:
+        sampled = [report for report in reports if report.points[0].sampler]
+        if len({report.family for report in sampled}) == 1 and "steps" in sampled[0].points[0].sampler:
+            figures["steps"] = _against(reports, "steps")
+        if len(reports) > 1:
+            figures["passes"] = _against(reports, "passes")
+        figures["seconds"] = _against(reports, "seconds_per_sample")
+    return figures
+
+
+def save(figures: dict[str, Figure], folder: Path, formats: Sequence[str] = ("png",)) -> None:
+    """Also removes what an earlier evaluation drew and this one does not, so that a folder shows one evaluation."""
+    for name, suffix in product(_NAMES, formats):
+        if name in figures:
+            # Journals refuse the Type 3 fonts that a PDF would otherwise get.
+            with replacing(folder / f"{name}.{suffix}") as file, rc_context({"pdf.fonttype": 42}):
+                figures[name].savefig(file, format=suffix)
+        else:
+            (folder / f"{name}.{suffix}").unlink(missing_ok=True)
+
+
+def thumbnail(report: Report, figure: Figure) -> Figure:
+    """Gen. PPL against entropy, or another quality against the swept setting, for a small figure."""
+    axes, y = figure.subplots(), report.quality
+    x = report.along if report.along and y != "gen_ppl" else report.entropy
+    labels = _curves(axes, [report], x, y)
+    if x in report.real and y in report.real:
+        axes.plot(report.real[x], report.real[y], "*", color="black", markersize=12)
+    keys = ["★ real text"] * (x in report.real and y in report.real)
+    keys += ["× collapsed"] * any(point.collapsed for point in report.points)
+    keys += [f"{100 * report.trained_share:.3g}% trained on"] * bool(report.trained_share)
+    axes.set_xlabel("    ".join([_AXES.get(x, title(x)), *keys]), size=9, parse_math=False)
+    axes.set_ylabel(title(y), size=9, parse_math=False)
+    axes.tick_params(labelsize=8)
+    _scale(axes, x, y)
+    place_labels(axes, labels if x == report.entropy else [])
+    return figure
+
+
+def _frontier(reports: Sequence[Report]) -> Figure:
+    figure = Figure(figsize=(_WIDTH, 4.6), dpi=_DPI, layout="constrained")
+    axes, protocol = figure.subplots(), reports[0].protocol
+    labels = _curves(axes, reports, "entropy", "gen_ppl")
+    if real := next((report.real for report in reports if "gen_ppl" in report.real), None):
+        axes.plot(real["entropy"], real["gen_ppl"], "*", color="black", markersize=14, label="held-out real text")
+    _published(axes, reports, "entropy", "gen_ppl")
+    axes.set_xlabel("Entropy in nats (higher is more varied)")
+    axes.set_ylabel(f"Gen. PPL under {Path(protocol.judge or '').name} (lower is better)", parse_math=False)
+    _scale(axes, "entropy", "gen_ppl")
+    _finish(figure, [axes], reports)
+    place_labels(axes, labels)
+    return figure
+
+
+def _against(reports: Sequence[Report], x: str) -> Figure:
+    """Two panels, so that quality is never seen without its entropy."""
+    figure = Figure(figsize=(_WIDTH, 3.2), dpi=_DPI, layout="constrained")
+    panels = figure.subplots(1, 2)
+    for axes, y in zip(panels, (reports[0].quality, reports[0].entropy), strict=True):
+        _curves(axes, reports, x, y)
+        if y in reports[0].real:
+            axes.axhline(reports[0].real[y], color="black", linestyle=":", label="held-out real text")
+        if x in ("steps", "passes"):
+            _published(axes, reports, x, y)
+        axes.set_xlabel(_AXES.get(x, title(x)), parse_math=False)
+        axes.set_ylabel(title(y), parse_math=False)
+        _scale(axes, x, y)
+    _finish(figure, panels, reports)
+    return figure
+
+
+def _value(point: Point, name: str) -> float:
+    return {**point.sampler, **point.figures}.get(name, math.nan)
+
+
+def _curves(axes: Axes, reports: Sequence[Report], x: str, y: str) -> list[Label]:
+    """Draw every curve, and return a label for each point. A run has one colour and one marker in all plots."""
+    labels, collapsed = [], []
+    for number, report in enumerate(reports):
+        curves = cost_curves(report) if x in _COSTS else report.curves(report.along)
+        curves = swept_curves(report) if x == report.entropy else curves
+        for index, (settings, curve) in enumerate(curves.items()):
+            colour, marker, dashes = look_of([own.family for own in reports], number, index)
+            points = [point for point in curve if y in point.figures]
+            name = f"{report.title if len(reports) > 1 or not settings else ''} {settings}".strip()
+            name = " " + "\n ".join(textwrap.wrap(name, 36))  # the space keeps a name that starts with "_" listed
+            xs, ys = ([_value(point, axis) for point in points] for axis in (x, y))
+            if len(points) == 1 and math.isnan(xs[0]):  # such as another system's outputs, whose cost is unknown
+                axes.axhline(ys[0], color=colour, linestyle="--", label=name + " (collapsed)" * points[0].collapsed)
+                continue
+            x_errors, y_errors = ([point.errors.get(axis, 0) for point in points] for axis in (x, y))
+            x_errors = [0] * len(xs) if x in _COSTS else x_errors  # a bar that reaches zero would rule out a log axis
+            style: dict[str, Any] = {"marker": marker, "markersize": 5, "color": colour, "elinewidth": 0.8}
+            style["fillstyle"] = "none" if index and len(reports) > 1 else "full"
+            axes.errorbar(xs, ys, y_errors, x_errors, linestyle=dashes if len(xs) > 1 else "", label=name, **style)
+            spots = list(zip(xs, ys, strict=True))
+            collapsed += [spot for point, spot in zip(points, spots, strict=True) if point.collapsed]
+            if along := varied([point.sampler for point in points]):
+                labels += [(label(p.sampler, along), spot, colour) for p, spot in zip(points, spots, strict=True)]
+    if collapsed:
+        axes.plot(*zip(*collapsed, strict=True), "x", color="black", markersize=11, zorder=5, label="collapsed")
+    return labels
+
+
+def _published(axes: Axes, reports: Sequence[Report], x: str, y: str) -> None:
+    systems: dict[str, list[tuple[float, float]]] = {}
+    if all(published(report.protocol) for report in reports if report.points[0].sampler):
+        for result in published(reports[0].protocol):
+            if (at := result.sampler.get(x) or result.figures.get(x)) and y in result.figures:
+                systems.setdefault(result.system, []).append((at, result.figures[y]))
+    highest = 2 * axes.dataLim.ymax
+    for (system, spots), marker in zip(systems.items(), cycle("v^<>PhX"), strict=False):
+        if x in _COSTS:  # a sweep at one cost would be a column of points
+            spots = [spot for spot in spots if [at for at, _ in spots].count(spot[0]) == 1]
+        else:  # one-step results in the thousands would flatten everything else
+            spots = [spot for spot in spots if spot[1] <= highest]
+        if spots:
+            name = f"{system} (published)"
+            axes.plot(*zip(*spots, strict=True), marker, color="grey", fillstyle="none", ms=4, zorder=1, label=name)
+
+
+def _scale(axes: Axes, x: str, y: str) -> None:
+    axes.grid(alpha=0.25)
+    axes.margins(0.08)
+    if y == "valid":
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    for axis, name, (low, high) in (axes.xaxis, x, axes.dataLim.intervalx), (axes.yaxis, y, axes.dataLim.intervaly):
+        if name.endswith("entropy") and 0 <= high - low < 0.04 * high:  # a narrow axis would show noise as a trend
+            (axes.set_xlim if axis is axes.xaxis else axes.set_ylim)(0.98 * low, 1.02 * high)
+        if name in ("gen_ppl", *_COSTS) and 0 < 4 * low <= high:
+            (axes.set_xscale if axis is axes.xaxis else axes.set_yscale)("log")
+            room = 30 if axis is axes.xaxis else 1000  # the widest ratio at which three labels a decade stay apart
+            ticks = (1, 2, 5) if high < room * low else (1, 3) if high < 10 * room * low else (1,)
+            axis.set_major_locator(LogLocator(2) if name == "steps" else LogLocator(subs=ticks))
+            axis.set_major_formatter(_PLAIN)
+            axis.set_minor_formatter(NullFormatter())
+
+
+def _finish(figure: Figure, panels: Sequence[Axes], reports: Sequence[Report]) -> None:
+    entries = {name: line for axes in panels for line, name in zip(*axes.get_legend_handles_labels(), strict=True)}
+    names = sorted(entries, key=lambda name: not name.startswith(" "))  # the runs first
+    if entries:
+        _legend(figure, [entries[name] for name in names], [f" {name.strip()}" for name in names])
+    counts = " or ".join(f"{count:,}" for count in sorted({report.protocol.samples for report in reports}))
+    step = f"Step {reports[0].step:,}: " if len(reports) == 1 else ""
+    notes = [note.replace("±", "A bar") for note in spread_notes(reports)] + overlap_notes(reports)
+    heading = [f"{step}{counts} samples a point, rows of {reports[0].protocol.length} tokens"]
+    heading += [line for note in notes for line in textwrap.wrap(note, 90)]
+    figure.suptitle("\n".join(heading), fontsize=10, parse_math=False)
+    figure.set_figheight(figure.get_figheight() + 0.17 * len(heading))
+
+
+def _legend(figure: Figure, lines: Sequence[Artist], names: Sequence[str]) -> None:
+    """Below the plot, in as many columns as fit. The figure grows by its height."""
+
+    def in_columns(count: int) -> Legend:
+        style: dict[str, Any] = {
+            "fontsize": 9,
+            "frameon": False,
+            "handlelength": 3,
+            "handletextpad": 0.2,
+            "columnspacing": 1.5,
+        }
+        legend = figure.legend(lines, names, loc="outside lower center", ncols=count, **style)
+        for text in legend.get_texts():
+            text.set_parse_math(False)  # a run's name may hold a dollar sign
+        return legend
+
+    single = in_columns(1)
+    count = max(1, int(figure.bbox.width // (single.get_window_extent().width + 0.1 * _DPI)))
+    single.remove()
+    figure.set_figheight(figure.get_figheight() + in_columns(count).get_window_extent().height / _DPI)

@@ -1,0 +1,69 @@
+"""The paper's results, offered only to an evaluation that follows the paper's protocol."""
+
+import csv
+import json
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from elf_lightning.evaluation.metrics.scores import GPT2_LARGE, LABELS, Figures
+from elf_lightning.evaluation.reports.labels import SamplerSettings
+from elf_lightning.evaluation.reports.report import Protocol
+
+#: The paper's entropy of real OpenWebText, for when that text is not at hand.
+OWT_ENTROPY = 5.43
+# For each task: the split that is scored, the row and source lengths, and the number of samples.
+_PROTOCOLS = {
+    "owt": (("Skylion007/openwebtext#train text", "embedded-language-flows/openwebtext-t5#train text"), 1024, 0, 1000),
+    "wmt14": (("wmt/wmt14:de-en#test translation.de>translation.en",), 128, 64, 3003),
+    "xsum": (("EdinburghNLP/xsum#test document>summary",), 1088, 1024, 11334),
+}
+
+
+@dataclass(frozen=True)
+class Published:
+    """`sampler` holds the settings that the paper states for the result, which may be none."""
+
+    system: str
+    sampler: SamplerSettings
+    figures: Figures
+
+
+def paper_task(protocol: Protocol) -> str | None:
+    """The paper's task that this protocol is, if any."""
+    if protocol.prompt_tokens:
+        return None
+    data = (protocol.data or "").replace(":plain_text", "").replace(":default", "")
+    for task, (names, *shape) in _PROTOCOLS.items():
+        same_judge = task != "owt" or protocol.judge in (GPT2_LARGE, "gpt2-large")
+        if data in names and shape == [protocol.length, protocol.source_length, protocol.samples] and same_judge:
+            return task
+    return None
+
+
+@cache
+def _results(task: str) -> list[Published]:
+    results = []
+    with Path(__file__).with_name("published.csv").open(encoding="utf-8") as file:
+        for row in csv.DictReader(file):
+            if row["task"] != task:
+                continue
+            figures = {name: float(row[name]) for name in LABELS if row.get(name)}
+            settings = (setting.split("=") for setting in row["sampler"].split())
+            sampler = {name: json.loads(value) if value[0].isdigit() else value for name, value in settings}
+            results.append(Published(row["system"], sampler, figures))
+    return results
+
+
+def published(protocol: Protocol) -> list[Published]:
+    task = paper_task(protocol)
+    return _results(task) if task else []
+
+
+def paper_figures(protocol: Protocol, system: str | None, sampler: SamplerSettings) -> Figures:
+    """The paper's figures for this system, if the sampler has all the settings that the paper states for them."""
+    unused = ("candidates", "noise_scale", "nucleus", *["temperature"] * (protocol.task == "text"))  # off at 1
+    if any(sampler.get(name, 1) != 1 for name in unused):
+        return {}
+    found = (p.figures for p in published(protocol) if p.system == system and p.sampler.items() <= sampler.items())
+    return {name: value for name, value in next(found, {}).items() if name != "passes"}

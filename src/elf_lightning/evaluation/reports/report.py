@@ -1,0 +1,205 @@
+"""The result of one evaluation: a point for each sampler, and what they may be compared with."""
+
+import hashlib
+import json
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+from elf_lightning.evaluation.metrics.marks import marks
+from elf_lightning.evaluation.metrics.scores import Figures, in_order
+from elf_lightning.evaluation.reports.labels import SamplerSettings, label, label_among, varied
+from elf_lightning.evaluation.reports.markup import spreadsheet
+from elf_lightning.runtime.atomic import write_text
+from elf_lightning.runtime.errors import ElfError, first_line, require
+
+REPORT = "frontier.json"
+_FORMAT_VERSION = 2
+_LOWER_IS_BETTER = ("self_bleu", "copied", "repeated_4grams", "empty", "passes", "seconds_per_sample")
+# Where and how fast a run trains, and how it is scored. A student's teacher lies elsewhere for each seed.
+_INCIDENTAL = (
+    *("trainer", "checkpoints", "evaluation", "weights", "data.cache_dir", "data.workers"),
+    *("model.micro_batch_size", "model.compile", "model.activation_checkpointing", "model.embedding_cache_gb"),
+)
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """What must be the same for two results to be comparable.
+
+    Attributes:
+        data: The split's hub name, or else the digest of its rows. None where the data was not at hand.
+        lower_is_better: Of a quality figure of the user's own.
+        prompt_tokens: The length of the held-out prefixes that the samples continue, if they do.
+    """
+
+    task: str
+    length: int
+    source_length: int
+    judge: str | None
+    quality: str
+    samples: int
+    data: str | None = None
+    lower_is_better: bool = False
+    prompt_tokens: int | None = None
+
+    def loss(self, figures: Figures) -> float:
+        """The quality figure, with the sign that makes lower better."""
+        is_loss = self.lower_is_better or self.quality.endswith("_ppl") or self.quality in _LOWER_IS_BETTER
+        return figures[self.quality] * (1 if is_loss else -1)
+
+
+@dataclass(frozen=True)
+class Point:
+    """A sampler's figures as means over the seeds, with their standard errors where there are several seeds.
+
+    Attributes:
+        marks: Why it counts as `collapsed`. A report of format 1 does not say.
+    """
+
+    sampler: SamplerSettings
+    figures: Figures
+    errors: Figures = field(default_factory=dict)
+    collapsed: bool = False
+    marks: list[str] = field(default_factory=list)
+
+    @staticmethod
+    def over_seeds(sampler: SamplerSettings, runs: list[Figures], real: Figures) -> "Point":
+        names = [name for name in in_order(runs[0]) if all(isinstance(run.get(name), int | float) for run in runs)]
+        values = {name: [run[name] for run in runs] for name in names}
+        errors = {name: stdev(own) / math.sqrt(len(own)) for name, own in values.items() if len(own) > 1}
+        figures = {name: fmean(own) for name, own in values.items()}
+        found = list(dict.fromkeys(mark for run in runs for mark in marks(run, real)))
+        return Point(sampler, figures, errors, bool(found), found)
+
+
+def run_settings(settings: dict[str, Any], is_student: bool = False) -> dict[str, Any]:
+    """The settings that decide what a run learns, by dotted key. A report gets shared, so a path becomes its digest."""
+
+    def flattened(key: str, value: Any) -> dict[str, Any]:
+        if key in _INCIDENTAL or (key == "distill" and not is_student):
+            return {}
+        if isinstance(value, dict):
+            return {k: v for name, part in value.items() for k, v in flattened(f"{key}.{name}", part).items()}
+        text = json.dumps(value, default=str)
+        is_hub_model = key.endswith((".name", ".tokenizer")) and re.fullmatch(r'"\w[\w.-]*/[\w.-]+"', text)
+        is_path = ("/" in text or "\\" in text) and not is_hub_model
+        return {key: hashlib.sha256(text.encode()).hexdigest()[:16] if is_path else value}
+
+    return {key: value for name, part in settings.items() for key, value in flattened(name, part).items()}
+
+
+@dataclass(frozen=True)
+class Report:
+    """`points[0]` is the model's own sampler, and `real` holds the figures of held-out real text.
+
+    Attributes:
+        seeds: Of the samples.
+        trained_share: The share of the scored rows that are also training rows.
+        settings: What `run_settings` keeps of the experiment. Runs that differ only in its `seed` are averaged.
+        runs: How many such runs this report averages. Above 1, its points' errors are standard deviations over them.
+    """
+
+    name: str
+    step: int
+    protocol: Protocol
+    points: list[Point]
+    real: Figures
+    seeds: list[int]
+    cost: dict[str, float] = field(default_factory=dict)
+    family: str = "ELF"
+    trained_share: float = 0.0
+    settings: dict[str, Any] = field(default_factory=dict)
+    runs: int = 1
+
+    @property
+    def title(self) -> str:
+        return self.name if self.runs == 1 else f"{self.name} ({self.runs} seeds)"
+
+    @property
+    def quality(self) -> str:
+        """The figure that plots and tables lead with. Text without a judge has none that ranks, so it shows variety."""
+        return "self_bleu" if self.protocol.quality == "gen_ppl" and not self.protocol.judge else self.protocol.quality
+
+    @property
+    def entropy(self) -> str:
+        """The entropy that goes with the quality figure."""
+        return "entropy" if self.protocol.judge else "word_entropy"
+
+    @property
+    def varied(self) -> list[str]:
+        return varied([point.sampler for point in self.points])
+
+    @property
+    def along(self) -> str | None:
+        """The setting that varies along a curve: the number with the most values, and `steps` only if it is alone."""
+        values = {name: {point.sampler.get(name) for point in self.points} for name in self.varied}
+        numbers = [name for name, own in values.items() if all(type(value) in (int, float) for value in own)]
+        return max(reversed(numbers), key=lambda name: (name != "steps", len(values[name])), default=None)
+
+    @property
+    def figure_names(self) -> list[str]:
+        return in_order(name for point in self.points for name in point.figures)
+
+    def label(self, point: Point) -> str:
+        return label_among(point.sampler, [other.sampler for other in self.points])
+
+    def best(self) -> Point | None:
+        """The best point that has not collapsed."""
+        quality = self.protocol.quality
+        sound = [point for point in self.points if not point.collapsed and quality in point.figures]
+        return min(sound, key=lambda point: self.protocol.loss(point.figures), default=None)
+
+    def curves(self, along: str | None) -> dict[str, list[Point]]:
+        """The points in groups that differ only in the setting `along`, by a label of their other settings."""
+        curves: dict[str, list[Point]] = {}
+        for point in sorted(self.points, key=lambda point: point.sampler.get(along or "", 0)):
+            curves.setdefault(label(point.sampler, [name for name in self.varied if name != along]), []).append(point)
+        return curves
+
+    def save(self, folder: Path) -> None:
+        write_text(folder / "frontier.csv", spreadsheet(rows_of([self])))
+        write_text(folder / REPORT, json.dumps({"format_version": _FORMAT_VERSION, **asdict(self)}, indent=2) + "\n")
+
+    @staticmethod
+    def load(path: Path) -> "Report":
+        """From the file, or from the folder that holds it."""
+        file = path if path.is_file() else path / REPORT
+        require(file.is_file(), f"{path} holds no {REPORT}. `elf fit` and `elf validate` write one.")
+        try:
+            content: dict[str, Any] = json.loads(file.read_text(encoding="utf-8-sig"))
+            version = content.pop("format_version")
+            added = {"candidates": 1} if version == 1 else {}
+            points = [Point(**point | {"sampler": point["sampler"] | added}) for point in content["points"]]
+            content |= {"protocol": Protocol(**content["protocol"]), "points": points}
+            report = Report(**content)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise ElfError(f"{file} is damaged, or from a newer release: {first_line(error)}") from error
+        require(version <= _FORMAT_VERSION, f"{file} has format version {version}. Upgrade elf-lightning.")
+        values = [value for point in report.points for value in point.figures.values()]
+        require(
+            values and all(type(value) in (int, float) for value in values), f"{file} is damaged: it lacks figures."
+        )
+        return report
+
+
+def rows_of(reports: Sequence[Report], named: bool = False) -> list[list[Any]]:
+    """A header, and every point with its figures unrounded."""
+    points = [(report, point) for report in reports for point in report.points]
+    settings = list(dict.fromkeys(name for _, point in points for name in point.sampler))
+    names = in_order(name for _, point in points for name in point.figures)
+    errors = [name for name in names if any(name in point.errors for _, point in points)]
+    facts = {"run": "name", "family": "family", "training_seeds": "runs"} if named else {}
+    shares = ["trained_share"] * any(report.trained_share for report in reports)
+    rows: list[list[Any]] = [
+        [*facts, *settings, *names, *(f"{n}_error" for n in errors), "collapsed", "marks", *shares]
+    ]
+    for report, p in points:
+        values = [*map(p.sampler.get, settings), *map(p.figures.get, names), *map(p.errors.get, errors)]
+        first, last = ([getattr(report, name) for name in part] for part in (facts.values(), shares))
+        rows.append([*first, *values, p.collapsed, ", ".join(p.marks), *last])
+    return rows

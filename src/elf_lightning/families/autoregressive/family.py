@@ -1,0 +1,61 @@
+"""The settings of AR, and how its network, loss and sampler fit together."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from elf_lightning.core.batch import Batch, rows_where, to_device
+from elf_lightning.core.family import Family
+from elf_lightning.core.losses import Losses
+from elf_lightning.data.rows import Rows
+from elf_lightning.families.autoregressive.network import CausalTransformer
+from elf_lightning.families.autoregressive.sampler import ARSampler, search, write
+from elf_lightning.families.common.categorical import finished_rows, given_classes, uniform_rows
+from elf_lightning.families.common.cost import WITH_BACKWARD, head_flops, stack_flops, typical_batch
+from elf_lightning.families.common.rows import cross_entropy, predicted, tokens_counted
+from elf_lightning.families.common.transformer import Shape
+from elf_lightning.tokenizer import SpecialIds
+
+
+class ARFamily(Family[CausalTransformer, ARSampler]):
+    """A causal transformer. It reads a source as the start of the row.
+
+    Args:
+        network: The network's shape.
+    """
+
+    Sampler = ARSampler
+    fills_gaps = False
+    likelihood = "exact"
+
+    def __init__(self, network: Shape = Shape()) -> None:  # noqa: B008 (frozen)
+        self.shape = network
+
+    def new_network(self, token_ids: Tensor, special: SpecialIds) -> CausalTransformer:
+        return CausalTransformer(self.shape, token_ids, special)
+
+    def losses(self, network: CausalTransformer, batch: Batch, seed: int, step: int | None) -> Losses:
+        return {"token_loss": self.negative_log_likelihood(network, batch, seed)}
+
+    def negative_log_likelihood(self, network: CausalTransformer, batch: Batch, seed: int) -> tuple[Tensor, Tensor]:
+        features = network(network.shifted(given_classes(network, batch)))
+        loss = cross_entropy(network, features, batch.tokens, predicted(batch).float())
+        return loss, tokens_counted(batch, network.device)
+
+    def sample(
+        self, network: CausalTransformer, given: Batch, sampler: ARSampler, rngs: Sequence[np.random.Generator]
+    ) -> Tensor:
+        is_source, length = to_device(given.is_source, network.device), given.tokens.shape[1]
+        classes = torch.where(is_source, given_classes(network, given), network.class_of(network.special.eos))
+        uniform, rows = uniform_rows(rngs, length), rows_where(~given.is_source.all(1))
+        if len(rows):
+            begun = network, classes[rows], is_source[rows].sum(1), sampler
+            classes[rows] = search(*begun) if sampler.beams > 1 else write(*begun, uniform[rows])
+        return finished_rows(network, given, classes)
+
+    def flops_per_row(self, network: CausalTransformer, rows: Rows) -> float:
+        counted = predicted(typical_batch(rows)).sum(1).float().mean().item()
+        blocks = stack_flops(network.blocks, network.width, rows.layout.length)
+        return WITH_BACKWARD * (blocks + head_flops(network, counted))

@@ -1,0 +1,94 @@
+"""The settings of E2D2, and how its network, loss and sampler fit together."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from elf_lightning.core.batch import Batch, rows_where, to_device
+from elf_lightning.core.family import Family
+from elf_lightning.core.losses import Losses
+from elf_lightning.core.prompts import with_prompts
+from elf_lightning.data.rows import Rows
+from elf_lightning.families.common.categorical import finished_rows, given_classes, uniform_rows
+from elf_lightning.families.common.cost import WITH_BACKWARD, free_positions, head_flops, stack_flops
+from elf_lightning.families.common.rows import filled, tokens_counted, training_rngs
+from elf_lightning.families.e2d2.network import E2D2Shape, EncoderDecoder, attention_masks
+from elf_lightning.families.e2d2.objective import BlockDraws, block_loss, block_numbers, counted_masks
+from elf_lightning.families.e2d2.sampler import E2D2Sampler, write
+from elf_lightning.runtime.errors import require_at_least, require_within
+from elf_lightning.tokenizer import SpecialIds
+
+
+class E2D2Family(Family[EncoderDecoder, E2D2Sampler]):
+    """Writes blocks from left to right, and fills each by masked diffusion.
+
+    Args:
+        network: The network's shape.
+        block_size: Tokens in a block.
+        released_masks: Train with blocks that count from the row's start, as the authors' code does. The target's first
+            tokens then leak through the source. Held-out rows and sampling never use those masks.
+        prompt_share: Share of the text rows in which a random prefix is given, as a prompt is.
+    """
+
+    Sampler = E2D2Sampler
+    defining = ("network", "block_size")
+    fills_gaps = False
+    likelihood = "bound"
+
+    def __init__(
+        self,
+        network: E2D2Shape = E2D2Shape(),  # noqa: B008 (frozen)
+        block_size: int = 4,
+        released_masks: bool = False,
+        prompt_share: float = 0.0,
+    ) -> None:
+        require_within(0, 1, prompt_share=prompt_share)
+        require_at_least(1, block_size=block_size)
+        self.shape, self.block_size, self.released_masks = network, block_size, released_masks
+        self.prompt_share = prompt_share
+
+    def new_network(self, token_ids: Tensor, special: SpecialIds) -> EncoderDecoder:
+        return EncoderDecoder(self.shape, token_ids, special)
+
+    def losses(self, network: EncoderDecoder, batch: Batch, seed: int, step: int | None) -> Losses:
+        """Training takes each row's mean, with no weight for the time. Held-out rows are scored by the bound."""
+        trains = step is not None
+        batch = filled(with_prompts(batch, self.prompt_share * trains, seed, prefix_only=True), network.special.eos)
+        block = block_numbers(batch.is_source, self.block_size, from_target=not (trains and self.released_masks))
+        draws = BlockDraws.draw(block, self.block_size, training_rngs(batch, seed))
+        masks = attention_masks(to_device(block, network.device), to_device(batch.is_source, network.device))
+        counts = batch.in_loss.sum(1, keepdim=True)
+        scale, weight = (1 / counts.clamp(min=1), torch.tensor(len(batch))) if trains else (1 / draws.t, counts.sum())
+        loss = block_loss(network, batch, draws.masked(block, batch.is_source, force=trains), masks, scale)
+        return {"token_loss": (loss, to_device(weight.float(), network.device))}
+
+    def negative_log_likelihood(self, network: EncoderDecoder, batch: Batch, seed: int) -> tuple[Tensor, Tensor]:
+        batch = filled(batch, network.special.eos)
+        block = block_numbers(batch.is_source, self.block_size, from_target=True)
+        masked, scale = counted_masks(block, training_rngs(batch, seed))
+        masks = attention_masks(to_device(block, network.device), to_device(batch.is_source, network.device))
+        return block_loss(network, batch, masked & batch.in_loss, masks, scale), tokens_counted(batch, network.device)
+
+    def sample(
+        self, network: EncoderDecoder, given: Batch, sampler: E2D2Sampler, rngs: Sequence[np.random.Generator]
+    ) -> Tensor:
+        is_source = to_device(given.is_source, network.device)
+        classes = torch.where(is_source, given_classes(network, given), network.class_of(network.special.eos))
+        uniform, rows = uniform_rows(rngs, given.tokens.shape[1], 2), rows_where(~given.is_source.all(1))
+        if len(rows):
+            start = given.is_source[rows].sum(1)
+            classes[rows] = write(network, classes[rows], start, self.block_size, sampler, uniform[rows])
+        return finished_rows(network, given, classes)
+
+    def passes(self, sampler: E2D2Sampler, written: int, room: int) -> float:
+        """Of the decoder. The encoder's one pass for each block is not counted."""
+        return sampler.passes_in_blocks(written, room, self.block_size)
+
+    def flops_per_row(self, network: EncoderDecoder, rows: Rows) -> float:
+        length, width, size = rows.layout.length, network.width, self.block_size
+        stacks = stack_flops(network.encoder, width, length) + stack_flops(network.blocks, width, length)
+        reading_memory = len(network.blocks) * 4 * length * width * (width + length)
+        masked_share = 1 / 2 + 1 / (2 * size)  # one block in size + 1 draws no mask, and gets (size + 1) / 2
+        return WITH_BACKWARD * (stacks + reading_memory + head_flops(network, masked_share * free_positions(rows)))

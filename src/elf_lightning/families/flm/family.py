@@ -1,0 +1,60 @@
+"""The settings of FLM, and how its network, loss and sampler fit together."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from torch import Tensor
+
+from elf_lightning.core.batch import Batch, to_device
+from elf_lightning.core.family import Family
+from elf_lightning.core.losses import Losses
+from elf_lightning.core.prompts import with_prompts
+from elf_lightning.data.rows import Rows
+from elf_lightning.families.common.categorical import finished_rows
+from elf_lightning.families.common.cost import WITH_BACKWARD, free_positions, head_flops, timed_flops
+from elf_lightning.families.common.rows import even_uniforms, filled, training_rngs
+from elf_lightning.families.common.transformer import TimedShape
+from elf_lightning.families.flm.fmlm import FMLM
+from elf_lightning.families.flm.network import FLMNetwork, draw_noise
+from elf_lightning.families.flm.objective import flm_loss
+from elf_lightning.families.flm.sampler import FLMSampler, write
+from elf_lightning.runtime.errors import require_within
+from elf_lightning.tokenizer import SpecialIds
+
+
+class FLMFamily(Family[FLMNetwork, FLMSampler]):
+    """A bidirectional transformer that predicts tokens from their noisy one-hot vectors.
+
+    Args:
+        network: The network's shape.
+        prompt_share: Share of the text rows in which a random prefix or random spans are given, as a prompt is.
+    """
+
+    Sampler = FLMSampler
+    Rounds = FMLM
+
+    def __init__(self, network: TimedShape = TimedShape(), prompt_share: float = 0.0) -> None:  # noqa: B008 (frozen)
+        require_within(0, 1, prompt_share=prompt_share)
+        self.shape, self.prompt_share = network, prompt_share
+
+    def new_network(self, token_ids: Tensor, special: SpecialIds) -> FLMNetwork:
+        return FLMNetwork(self.shape, token_ids, special)
+
+    def prompted(self, batch: Batch, seed: int) -> Batch:
+        return with_prompts(batch, self.prompt_share, seed)
+
+    def losses(self, network: FLMNetwork, batch: Batch, seed: int, step: int | None) -> Losses:
+        batch = filled(batch if step is None else self.prompted(batch, seed), network.special.eos)
+        noise = draw_noise(training_rngs(batch, seed), batch.tokens.shape[1], network)
+        loss = flm_loss(network, batch, even_uniforms(batch.slot, seed)[0], noise)
+        return {"token_loss": (loss, to_device(batch.in_loss.sum().float(), network.device))}
+
+    def sample(
+        self, network: FLMNetwork, given: Batch, sampler: FLMSampler, rngs: Sequence[np.random.Generator]
+    ) -> Tensor:
+        classes = write(network, given, sampler, lambda: draw_noise(rngs, given.tokens.shape[1], network))
+        return finished_rows(network, given, classes)
+
+    def flops_per_row(self, network: FLMNetwork, rows: Rows) -> float:
+        noise = 2 * head_flops(network, rows.layout.length)  # its product with the table, and that one's gradient
+        return WITH_BACKWARD * (timed_flops(network, rows) + head_flops(network, free_positions(rows))) + noise

@@ -1,0 +1,1 @@
+"""What any program needs: the one error, limits, atomic files, locks, signals and threads."""

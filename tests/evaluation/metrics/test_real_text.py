@@ -1,0 +1,120 @@
+import json
+import random
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sacrebleu import sentence_bleu
+
+from elf_lightning import Pipeline
+from elf_lightning.data.reading.grammar import Stories
+from elf_lightning.evaluation.metrics import copying
+from elf_lightning.evaluation.metrics import real_text as realism
+from elf_lightning.evaluation.metrics.judge import Judge
+from elf_lightning.evaluation.metrics.marks import marks
+from elf_lightning.evaluation.reports.report import Point, Protocol, Report
+from tests.running import elf, fit, records
+
+COUNT = 48
+
+
+def cheats(train, rng):
+    """Sets of samples that need no model, each with the mark that it must get."""
+    words = " ".join(train[:200]).split()
+
+    def changed(text):
+        own = text.split()
+        own[rng.randrange(len(own))] = rng.choice(words)
+        return " ".join(own)
+
+    return {
+        "one text": ([changed(train[0])] * COUNT, "alike"),
+        "a few texts": ([changed(train[i % 3]) for i in range(COUNT)], "low MAUVE"),
+        "periodic": ([" ".join(rng.sample(words, 6) * 4) for _ in range(COUNT)], "repetitive"),
+        "shuffled": ([" ".join(rng.sample(t.split(), len(t.split()))) for t in train[:COUNT]], "low MAUVE"),
+        "copied": (rng.sample(train, COUNT), "copied"),
+    }
+
+
+def test_cheats_are_marked_and_held_out_text_is_not():
+    stories = [example.target for example in Stories(2000).examples()]
+    real, pool, train = stories[:COUNT], stories[COUNT : 3 * COUNT], stories[3 * COUNT :]
+    judge = Judge("distilbert/distilgpt2")
+    reference = realism.RealTextReference(real, judge.score(real), COUNT, copying.TextCorpus(train).copied_share)
+    points = []
+    for name, (texts, mark) in cheats(train, random.Random(0)).items():
+        judged = judge.score(texts[:1]) * COUNT if name == "one text" else judge.score(texts)
+        points.append(Point.over_seeds({}, [reference.score(texts, judged)], reference.figures))
+        assert mark in points[-1].marks, (name, points[-1].figures, reference.figures)
+    assert Report("cheats", 0, Protocol("text", 32, 0, "judge", "gen_ppl", COUNT), points, {}, [0]).best() is None
+    judged = list(zip(pool, judge.score(pool), strict=True))
+    for seed in range(20):
+        figures = reference.score(*zip(*random.Random(seed).sample(judged, COUNT), strict=True))
+        assert "mauve" in figures and not marks(figures, reference.figures), (seed, figures)
+
+
+def test_mauve_and_its_features_are_the_reference_packages(files):
+    from mauve import compute_mauve
+    from mauve.utils import featurize_tokens_from_model
+
+    rng = np.random.default_rng(0)
+    real, samples = rng.normal(size=(200, 16)), rng.normal(0.4, size=(200, 16))
+    assert 0.1 < realism.mauve(real, samples) == compute_mauve(p_features=real, q_features=samples).mauve < 0.9
+    judge, texts = Judge(str(files / "judge")), ["the dog sleeps", "a red cat runs. " * 150]
+    tokens = [judge.tokenizer.encode(text, return_tensors="pt", truncation=True, max_length=512) for text in texts]
+    right = featurize_tokens_from_model(judge.model.base_model, tokens, 1).numpy()
+    assert np.stack([score.features for score in judge.score(texts)]) == pytest.approx(right, abs=1e-4)
+
+
+@given(st.lists(st.lists(st.sampled_from("abc"), max_size=9).map(" ".join), min_size=2, max_size=5))
+def test_self_bleu_is_sacrebleus_against_the_other_texts(texts):
+    right = fmean(sentence_bleu(text, texts[:i] + texts[i + 1 :]).score for i, text in enumerate(texts))
+    assert realism.self_bleu(texts) == pytest.approx(right)
+
+
+@given(st.integers(0, 440), st.integers(10, 60), st.booleans())
+def test_a_copy_is_found_wherever_it_lies(start, length, is_padded):
+    corpus = np.random.default_rng(0).integers(1, 1000, 500, np.uint16)
+    sample = [0] * 20 * is_padded + corpus[start : start + length].tolist()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(copying, "_CHUNK", 97)
+        share = copying.copied_share([sample, [0] * 17, [0] * 70, []], corpus)
+    assert share == (0.25 if length >= (50 if is_padded else 16) else 0)
+
+
+def test_score_holds_any_systems_samples_against_real_text(files, capsys):
+    stories = [example.target for example in Stories(150).examples()]
+    for name, part in ("real", stories[:50]), ("new", stories[50:100]), ("train", stories[100:]):
+        Path(f"{name}.txt").write_text("\n".join(part))
+    for name, found in ("new", []), ("train", ["copied"]):
+        elf("score", f"{name}.txt", "--real", "real.txt", "--train", "train.txt", "--judge", files / "judge")
+        figures = json.loads(capsys.readouterr().out)
+        assert (figures["marks"], figures["collapsed"]) == (found, bool(found)) and figures["mauve"] > 0.5
+        assert "tokens:512|samples:50|real:50" in figures["mauve_signature"]
+
+
+def test_a_run_is_held_against_its_own_held_out_and_training_text(jobs, monkeypatch):
+    experiment = ["--config", "quickstart", "--config", "smoke", "--data.stories", 1000, "--evaluation.sweep", "{}"]
+    judge = ["--evaluation.judge", jobs["text"][-1], "--evaluation.num_samples", 32]
+    copies, stream = [example.target for example in Stories(32).examples()], Pipeline.stream
+
+    def copying_stream(*arguments, **options):
+        for batch in stream(*arguments, **options):
+            yield [replace(sample, text=copies[sample.index]) for sample in batch]
+
+    monkeypatch.setattr(Pipeline, "stream", copying_stream)
+    found = Report.load(fit("run", *experiment, *judge))
+    (point,) = found.points
+    assert (point.figures["copied"], found.real["copied"], point.marks, found.best()) == (1, 0, ["copied"], None)
+    assert point.figures["mauve"] > 0.5 and point.figures["self_bleu"] == pytest.approx(found.real["self_bleu"], abs=5)
+    assert len(records("run/samples/step-00000004/real.jsonl")) == 32
+
+
+def test_text_without_a_judge_gets_the_figures_that_need_none(jobs):
+    run = fit("run", *jobs["text"], "--evaluation.judge", "null")
+    assert {"self_bleu", "copied", "word_entropy"} <= set(names := Report.load(run).figure_names)
+    assert "gen_ppl" not in names and (run / "frontier.png").exists()
