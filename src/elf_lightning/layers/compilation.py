@@ -6,10 +6,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
 from elf_lightning.core.network import TokenNetwork
 from elf_lightning.layers.blocks import Block, Stack
+from elf_lightning.layers.positions import Positions
 from elf_lightning.layers.unembedding import Unembedding
 
 
@@ -44,7 +46,7 @@ def accelerate(network: TokenNetwork, bf16: bool, compile_blocks: bool, checkpoi
     for block in blocks_of(network):
         forward: Any = partial(type(block).forward, block)
         if compile_blocks:
-            forward = _for_any_rows(type(block).forward, block, shared=1)
+            forward = _for_any_rows(type(block).forward, block)
         if checkpoint_activations:
             forward = partial(checkpoint, forward, use_reentrant=False, preserve_rng_state=False)
         block.forward = forward  # type: ignore[method-assign]
@@ -53,19 +55,17 @@ def accelerate(network: TokenNetwork, bf16: bool, compile_blocks: bool, checkpoi
         setattr(network, name, _for_any_rows(method, network) if compile_blocks else partial(method, network))
 
 
-def _for_any_rows(method: Callable[..., Tensor], owner: nn.Module, shared: int | None = None) -> Callable[..., Tensor]:
-    """All owners share one graph with gradient and one without, whatever number of rows a pass has.
-
-    The argument at the place `shared` is the same for all rows.
-    """
+def _for_any_rows(method: Callable[..., Tensor], owner: nn.Module) -> Callable[..., Tensor]:
+    """All owners share one graph with gradient and one without, whatever number of rows a pass has."""
     compiled = torch.compile(method)
 
-    def run(*tensors: Tensor) -> Tensor:
-        if len(tensors[0]) < 2:  # the compiler would make graphs of their own for these
-            return method(owner, *tensors)
-        for place, rows in enumerate(tensors):
-            if place != shared:
+    def run(*arguments: Any) -> Tensor:
+        # A single row would get a graph of its own, and so would each state of a cache.
+        if len(arguments[0]) < 2 or not all(isinstance(given, Tensor | tuple | str | None) for given in arguments):
+            return method(owner, *arguments)
+        for rows in tree_leaves(arguments, is_leaf=lambda given: isinstance(given, Positions)):
+            if isinstance(rows, Tensor):
                 torch._dynamo.maybe_mark_dynamic(rows, 0)
-        return compiled(owner, *tensors)
+        return compiled(owner, *arguments)
 
     return run

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from elf_lightning.layers.blocks import Block, Stack
+from elf_lightning.layers.blocks import Block, Modulation, Stack
 from elf_lightning.layers.linear import zero_linear
 from elf_lightning.layers.scalars import ScalarEmbedding, learned_tokens
 from elf_lightning.networks.sizes import Sizes
@@ -40,7 +40,7 @@ class ControlTokens(Conditioning):
             self.guidance_tokens + self.guidance(guidance),
             self.mode_tokens * decode[:, None, None],
         ]
-        return blocks(torch.cat([*control, h], 1), 3 * self.mode_tokens.shape[1])
+        return blocks.after(torch.cat(control, 1), h)
 
 
 class ModulatedBlock(Block):
@@ -50,10 +50,9 @@ class ModulatedBlock(Block):
         super().__init__(width, heads)
         self.modulation = zero_linear(width, 6 * width)
 
-    def forward(self, h: Tensor, rotation: Tensor, *condition: Tensor) -> Tensor:
-        shift, scale, gate, mlp_shift, mlp_scale, mlp_gate = self.modulation(*condition).float().chunk(6, -1)
-        h = h + gate * self.attention(self.attention_norm(h) * (1 + scale) + shift, rotation)
-        return h + mlp_gate * self.mlp(self.mlp_norm(h) * (1 + mlp_scale) + mlp_shift)
+    def modulations(self, *condition: Tensor) -> tuple[Modulation, Modulation]:
+        parts = self.modulation(*condition).float().chunk(6, -1)
+        return parts[:3], parts[3:]
 
 
 class AdaLNZero(Conditioning):
@@ -67,7 +66,8 @@ class AdaLNZero(Conditioning):
         self.head_modulation = zero_linear(sizes.width, 2 * sizes.width)
 
     def forward(self, blocks: Stack, h: Tensor, t: Tensor, guidance: Tensor, decode: Tensor) -> Tensor:
-        return blocks(h, 0, F.silu(self.time(t) + self.guidance(guidance) + self.mode * decode[:, None, None]))
+        embedded = self.time(t) + self.guidance(guidance) + self.mode * decode[:, None, None]
+        return blocks(h, condition=(F.silu(embedded),))
 
     def modulate(self, normed: Tensor, t: Tensor, guidance: Tensor) -> Tensor:
         shift, scale = self.head_modulation(F.silu(self.time(t) + self.guidance(guidance))).chunk(2, -1)

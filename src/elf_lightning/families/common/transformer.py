@@ -56,10 +56,10 @@ class Transformer(TokenNetwork):
 
     token_tables: ClassVar[tuple[str, ...]] = ("unembedding.weight",)
 
-    def __init__(self, shape: Shape, token_ids: Tensor, special: SpecialIds, block: type[Block] = Block) -> None:
+    def __init__(self, shape: Shape, token_ids: Tensor, special: SpecialIds) -> None:
         super().__init__()
         self.width, self.special = shape.width, special
-        self.blocks = Stack(block(shape.width, shape.heads) for _ in range(shape.depth))
+        self.blocks = Stack(Block(shape.width, shape.heads) for _ in range(shape.depth))
         self.norm = rms_norm(shape.width)
         self.unembedding = Unembedding(shape.width, token_ids, special.unk)
         nn.init.normal_(self.unembedding.weight, std=0.02)
@@ -79,8 +79,8 @@ class Transformer(TokenNetwork):
 class MaskedTransformer(Transformer):
     """Also reads MASK."""
 
-    def __init__(self, shape: Shape, token_ids: Tensor, special: SpecialIds, block: type[Block] = Block) -> None:
-        super().__init__(shape, token_ids, special, block)
+    def __init__(self, shape: Shape, token_ids: Tensor, special: SpecialIds) -> None:
+        super().__init__(shape, token_ids, special)
         self.mask = learned_tokens(1, shape.width)
         self.start_mark = learned_tokens(1, shape.width)
 
@@ -106,5 +106,4 @@ class TimedTransformer(Transformer):
         self.time_tokens = learned_tokens(shape.control_tokens, shape.width)
 
     def after_time(self, h: Tensor, embedded_time: Tensor) -> Tensor:
-        control = self.time_tokens + embedded_time
-        return self.norm(self.blocks(torch.cat([control, h], 1), control.shape[1]))
+        return self.norm(self.blocks.after(self.time_tokens + embedded_time, h))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from elf_lightning.families.common.transformer import MaskedTransformer, Shape
-from elf_lightning.layers.blocks import Block, Stack, rms_norm
+from elf_lightning.layers.blocks import Block, Memory, Stack, rms_norm
 from elf_lightning.runtime.errors import require
 from elf_lightning.tokenizer import SpecialIds
 
@@ -30,35 +30,19 @@ class E2D2Shape(Shape):
         )
 
 
-class EncoderBlock(Block):
-    def forward(self, h: Tensor, rotation: Tensor, *condition: Tensor) -> Tensor:
-        (mask,) = condition
-        q, k, v = self.attention.project(self.attention_norm(h), rotation)
-        return self.feed_forward(h + self.attention.attend(q, k, v, mask))
-
-
-class DecoderBlock(Block):
-    """One softmax covers the encoder's output and the decoder's own positions."""
-
-    def forward(self, h: Tensor, rotation: Tensor, *condition: Tensor) -> Tensor:
-        memory, mask = condition
-        q, k, v = self.attention.project(self.attention_norm(h), rotation)
-        keys, values = self.attention.keys_and_values(self.attention_norm(memory), rotation)
-        return self.feed_forward(h + self.attention.attend(q, torch.cat([keys, k], 1), torch.cat([values, v], 1), mask))
-
-
 class EncoderDecoder(MaskedTransformer):
-    """`blocks` and `norm` are the decoder's."""
+    """`blocks` and `norm` are the decoder's, whose one softmax covers the encoder's output and its own positions."""
 
     def __init__(self, shape: E2D2Shape, token_ids: Tensor, special: SpecialIds) -> None:
-        super().__init__(Shape(shape.decoder_depth, shape.width, shape.heads), token_ids, special, DecoderBlock)
-        self.encoder = Stack(EncoderBlock(shape.width, shape.heads) for _ in range(shape.depth - shape.decoder_depth))
+        super().__init__(Shape(shape.decoder_depth, shape.width, shape.heads), token_ids, special)
+        self.encoder = Stack(Block(shape.width, shape.heads) for _ in range(shape.depth - shape.decoder_depth))
         self.encoder_norm = rms_norm(shape.width)
 
     def forward(self, x: Tensor, z: Tensor, encoder_mask: Tensor, decoder_mask: Tensor) -> Tensor:  # type: ignore[override]
         """The features for all blocks at once, from the clean classes `x` and the masked `z`."""
-        memory = self.encoder_norm(self.encoder(self.embed(x), 0, encoder_mask))
-        return self.norm(self.blocks(self.embed_noisy(z), 0, memory, decoder_mask))
+        positions = self.blocks.positions(x.shape[1], x.device)
+        memory = Memory(self.encoder_norm(self.encoder(self.embed(x), positions, encoder_mask)), positions)
+        return self.norm(self.blocks(self.embed_noisy(z), positions, decoder_mask, memory=memory))
 
 
 def attention_masks(block: Tensor, is_source: Tensor) -> tuple[Tensor, Tensor]:

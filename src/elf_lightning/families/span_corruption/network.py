@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from elf_lightning.families.common.transformer import Shape, Transformer
 from elf_lightning.layers.blocks import Attention, Block, Stack, rms_norm
+from elf_lightning.layers.positions import Positions
 from elf_lightning.tokenizer import SpecialIds
 
 #: As many as T5 has. A row with more spans uses them again.
@@ -28,35 +29,25 @@ class EncoderShape(Shape):
     heads: int = 8
 
 
-class EncoderBlock(Block):
-    def forward(self, h: Tensor, rotation: Tensor, *condition: Tensor) -> Tensor:
-        """`condition` is the mask: (B, L, L), or (B, 1, L) where all queries agree."""
-        q, k, v = self.attention.project(self.attention_norm(h), rotation)
-        return self.feed_forward(h + self.attention.attend(q, k, v, *condition))  # type: ignore[arg-type]
-
-
 class DecoderBlock(Block):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__(width, heads)
         self.cross_norm = rms_norm(width)
         self.cross_attention = Attention(width, heads)
 
-    def forward(self, h: Tensor, rotation: Tensor, *condition: Tensor) -> Tensor:
+    def after_attention(self, h: Tensor, *condition: Tensor) -> Tensor:
         """`condition` is the encoder's output and its (B, 1, L) mask."""
-        encoded, is_input = condition
-        h = h + self.attention.attend(*self.attention.project(self.attention_norm(h), rotation), causal=True)
-        unturned = rotation[:1]  # an answer's position says nothing of where its span was
-        q = self.cross_attention.project(self.cross_norm(h), unturned)[0]
-        k, v = self.cross_attention.keys_and_values(encoded, unturned)
-        return self.feed_forward(h + self.cross_attention.attend(q, k, v, is_input))
+        (encoded, is_input), attention = condition, self.cross_attention
+        # An answer's position says nothing of where its span was.
+        unturned = Positions.at(torch.zeros(1, device=h.device), attention.head_width)
+        q = attention.project(self.cross_norm(h), unturned)[0]
+        return h + attention.out(attention.attend(q, *attention.keys_and_values(encoded, unturned), is_input))
 
 
 class EncoderNetwork(Transformer):
-    def __init__(self, shape: Shape, token_ids: Tensor, special: SpecialIds) -> None:
-        super().__init__(shape, token_ids, special, EncoderBlock)
-
     def encode(self, embedded: Tensor, visible: Tensor) -> Tensor:
-        return self.norm(self.blocks(embedded, 0, visible))
+        """`visible` is (B, L, L), or (B, 1, L) where all queries agree."""
+        return self.norm(self.blocks(embedded, mask=visible))
 
 
 class EncoderDecoder(EncoderNetwork):
@@ -70,7 +61,8 @@ class EncoderDecoder(EncoderNetwork):
     def forward(self, inputs: Tensor, is_input: Tensor, answers: Tensor) -> Tensor:
         """The features that predict each next token of the answers. Negative ids are sentinels."""
         encoded = self.encode(self._embed(inputs), is_input[:, None])
-        return self.decoder_norm(self.decoder(self._embed(answers), 0, encoded, is_input[:, None]))
+        decoded = self.decoder(self._embed(answers), mask="causal", condition=(encoded, is_input[:, None]))
+        return self.decoder_norm(decoded)
 
     def _embed(self, ids: Tensor) -> Tensor:
         sentinels = nn.functional.embedding((-1 - ids) % _SENTINELS, self.sentinels[0]) * self.width**0.5
