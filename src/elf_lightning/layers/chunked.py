@@ -1,6 +1,6 @@
 """Any function of the logits, worked out for a few positions at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -12,6 +12,8 @@ from elf_lightning.layers.linear import linear
 NUMBERS_AT_A_TIME = {"cuda": 2**25, "cpu": 2**22}
 #: From the logits of some positions, and which positions they are, to their summed loss.
 ChunkLoss = Callable[[Tensor, slice], Tensor]
+#: The same, for a loss that also gives its own gradient with respect to the logits.
+LossWithGradient = Callable[[Tensor, slice], tuple[Tensor, Tensor]]
 
 
 def chunks(count: int, numbers_each: int, device: torch.device) -> Iterator[slice]:
@@ -21,30 +23,59 @@ def chunks(count: int, numbers_each: int, device: torch.device) -> Iterator[slic
 
 def chunked_loss(head: nn.Linear, features: Tensor, loss: ChunkLoss) -> Tensor:
     """The sum of `loss` over the logits of (N, width) features. With N = 0 it is zero, and still joins the graph."""
-    return _ChunkedLoss.apply(features, head.weight, head.bias, loss, torch.is_grad_enabled())
+    trains = torch.is_grad_enabled()
+
+    def with_gradient(logits: Tensor, part: slice) -> tuple[Tensor, Tensor]:
+        with torch.set_grad_enabled(trains):
+            value = loss(logits.requires_grad_(trains), part)
+        return value, torch.autograd.grad(value, logits)[0] if trains else logits
+
+    parts = chunks(len(features), head.out_features, features.device)
+    return summed_loss(head, features, with_gradient, parts, features.dtype)
+
+
+def summed_loss(
+    head: nn.Linear,
+    features: Tensor,
+    loss: LossWithGradient,
+    parts: Iterable[slice],
+    dtype: torch.dtype,
+    scales: Tensor | None = None,
+) -> Tensor:
+    """As `chunked_loss`, with logits in `dtype`. Each position's gradient is multiplied by its entry of `scales`."""
+    return _ChunkedLoss.apply(features, head.weight, head.bias, loss, parts, dtype, scales, torch.is_grad_enabled())
 
 
 class _ChunkedLoss(torch.autograd.Function):
-    """Takes each chunk's gradient while its logits exist."""
+    """Takes each chunk's gradient while its logits exist, so none are kept and none are computed twice."""
 
     @staticmethod
-    def forward(ctx: Any, features: Tensor, weight: Tensor, bias: Tensor, loss: ChunkLoss, trains: bool) -> Tensor:
-        total, parts = features.new_zeros(()), chunks(len(features), len(weight), features.device)
-        if not trains:
-            return sum((loss(linear(features[part], weight, bias), part) for part in parts), total)
+    def forward(
+        ctx: Any,
+        features: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        loss: LossWithGradient,
+        parts: Iterable[slice],
+        dtype: torch.dtype,
+        scales: Tensor | None,
+        trains: bool,
+    ) -> Tensor:
+        total = features.new_zeros(())
         grad_features, grad_weight, grad_bias = (torch.zeros_like(y) for y in (features, weight, bias))
+        weight, bias = weight.to(dtype), bias.to(dtype)
+        # The scales go on the small factor of each product, which saves a pass over the logits.
+        scales = features.new_ones(len(features), 1) if scales is None else scales[:, None].to(features)
         for part in parts:
-            logits = linear(features[part], weight, bias).requires_grad_()
-            with torch.enable_grad():
-                value = loss(logits, part)
-            (grad_logits,) = torch.autograd.grad(value, logits)
+            value, errors = loss(linear(features[part].to(dtype), weight, bias), part)
             total += value
-            grad_features[part] = linear(grad_logits, weight.T)
-            grad_weight += linear(grad_logits.T, features[part].T)
-            grad_bias += grad_logits.sum(0)
+            if trains:
+                grad_features[part] = linear(errors, weight.T) * scales[part]
+                grad_weight += linear(errors.T, (features[part] * scales[part]).to(dtype).T)
+                grad_bias += scales[part, 0].to(dtype) @ errors
         ctx.save_for_backward(grad_features, grad_weight, grad_bias)
         return total
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return *(grad * saved for saved in ctx.saved_tensors), None, None
+        return *(grad * saved for saved in ctx.saved_tensors), *[None] * 5

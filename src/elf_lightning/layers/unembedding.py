@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from elf_lightning.layers.linear import Linear, linear
+from elf_lightning.layers.chunked import summed_loss
+from elf_lightning.layers.linear import Linear
 
 
 def _chunk_rows(features: Tensor, classes: int) -> int:
@@ -38,76 +38,21 @@ class Unembedding(Linear):
 
     def loss(self, features: Tensor, tokens: Tensor, weights: Tensor) -> Tensor:
         """The weighted sum of the cross-entropies of (N, D) features."""
-        inputs = features, self.weight, self.bias, self.classes(tokens), weights
-        wants_gradient = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
-        if self.bf16:
-            return _Bf16CrossEntropy.apply(*inputs, wants_gradient, self.compiled)
-        return _CrossEntropy.apply(*inputs, wants_gradient)
+        classes = self.classes(tokens)
 
-
-class _CrossEntropy(torch.autograd.Function):
-    """Takes each chunk's gradient while its logits exist, so none are kept and none are computed twice."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, features: Tensor, weight: Tensor, bias: Tensor, classes: Tensor, weights: Tensor, wants_gradient: bool
-    ) -> Tensor:
-        total = features.new_zeros(())
-        grad_features, grad_weight, grad_bias = (torch.zeros_like(y) for y in (features, weight, bias))
-        size = _chunk_rows(features, len(weight))
-        for start in range(0, len(features), size):
-            rows = slice(start, start + size)
-            right, scale = classes[rows, None], weights[rows, None]
-            log_p = linear(features[rows], weight, bias).log_softmax(-1)
-            total -= (log_p.gather(1, right) * scale).sum()
-            if wants_gradient:
-                grad_logits = log_p.exp_().mul_(scale).scatter_add_(1, right, -scale)
-                grad_features[rows] = linear(grad_logits, weight.T)
-                grad_weight += linear(grad_logits.T, features[rows].T)
-                grad_bias += grad_logits.sum(0)
-        ctx.save_for_backward(grad_features, grad_weight, grad_bias)
-        return total
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return *(grad * saved for saved in ctx.saved_tensors), *[None] * (len(ctx.needs_input_grad) - 3)
-
-
-class _Bf16CrossEntropy(_CrossEntropy):
-    """The same with bf16 logits and fp32 sums. The positions' weights go on the small factor of each product."""
-
-    @staticmethod
-    def forward(  # type: ignore[override]
-        ctx: Any,
-        features: Tensor,
-        weight: Tensor,
-        bias: Tensor,
-        classes: Tensor,
-        weights: Tensor,
-        wants_gradient: bool,
-        compiled: bool,
-    ) -> Tensor:
-        total = weights.new_zeros(())
-        grad_features, grad_weight, grad_bias = (torch.zeros_like(y) for y in (features, weight, bias))
-        low_weight, low_bias = weight.bfloat16(), bias.bfloat16()
-        size = 2 * _chunk_rows(features, len(weight))
-        for start in range(0, len(features), size):
-            rows = slice(start, start + size)
-            right, scale = classes[rows], weights[rows]
-            logits = linear(features[rows].bfloat16(), low_weight, low_bias)
-            if compiled and len(logits) > 1:  # one row would get a graph of its own
+        def cross_entropy(logits: Tensor, part: slice) -> tuple[Tensor, Tensor]:
+            right, errors_of = classes[part], _errors
+            if self.bf16 and self.compiled and len(logits) > 1:  # one row would get a graph of its own
+                errors_of = _compiled_errors()  # type: ignore[assignment]
                 for tensor in logits, right:
                     torch._dynamo.maybe_mark_dynamic(tensor, 0)
-                log_p, errors = _compiled_errors()(logits, right)
-            else:
-                log_p, errors = _errors(logits, right)
-            total -= (log_p * scale).sum()
-            if wants_gradient:
-                grad_features[rows] = (errors @ low_weight) * scale[:, None]
-                grad_weight += errors.T @ (features[rows] * scale[:, None]).bfloat16()
-                grad_bias += scale.bfloat16() @ errors
-        ctx.save_for_backward(grad_features, grad_weight, grad_bias)
-        return total
+            log_p, errors = errors_of(logits, right)
+            return -(log_p * weights[part]).sum(), errors
+
+        size = (2 if self.bf16 else 1) * _chunk_rows(features, self.out_features)
+        parts = (slice(start, start + size) for start in range(0, len(features), size))
+        dtype = torch.bfloat16 if self.bf16 else features.dtype
+        return summed_loss(self, features, cross_entropy, parts, dtype, weights)
 
 
 def _errors(logits: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
