@@ -105,7 +105,7 @@ def test_prepare_reports_rows_tokens_cuts_and_unknowns(caplog):
     settings = ["--data.length", 6, "--data.hold_out", 0, "--data.lossless", "false"]
     with caplog.at_level("INFO", "lightning.pytorch.utilities.rank_zero"):
         elf("prepare", "--config", "pairs", "--data.train", "a.jsonl", *settings)
-    assert "train: 2 rows, 11 tokens, 50.0% of sources cut, 50.0% of targets cut, 9.09% <unk>" in caplog.text
+    assert "train: 2 rows, 11 tokens, 50.0% of sources cut, 50.0% of targets cut, 9.09% unknown" in caplog.text
 
 
 def test_held_out_pairs_keep_their_raw_text():

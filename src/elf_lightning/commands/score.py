@@ -45,7 +45,7 @@ def read_named_texts(options: Namespace, name: str) -> list[str]:
 def _figures(options: Namespace) -> Figures:
     # Imported here, so that `--help` answers at once.
     from elf_lightning.evaluation.metrics.marks import marks
-    from elf_lightning.evaluation.metrics.real_text import MAUVE_TEXTS
+    from elf_lightning.evaluation.metrics.mauve import FEWEST_TEXTS
     from elf_lightning.evaluation.metrics.references import against_references
     from elf_lightning.evaluation.outputs import Scorer, aligned, read_column
 
@@ -64,7 +64,7 @@ def _figures(options: Namespace) -> Figures:
     figures |= scorer.score(texts) | ({"judge": judge} if judge else {}) | {"samples": len(texts)}
     if real:
         if judge and "mauve" not in figures:
-            warnings.warn(f"MAUVE needs {MAUVE_TEXTS} outputs and {MAUVE_TEXTS} real texts, or more.", stacklevel=1)
+            warnings.warn(f"MAUVE needs {FEWEST_TEXTS} outputs and {FEWEST_TEXTS} real texts, or more.", stacklevel=1)
         found = marks(figures, scorer.real)
         figures |= {"mauve": figures.get("mauve"), "collapsed": bool(found), "marks": found, "real": scorer.real}
     return figures

@@ -2,13 +2,15 @@
 
 import json
 from bisect import bisect_right
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from elf_lightning.core.batch import Batch
 from elf_lightning.data.layout import Ids, Layout
-from elf_lightning.data.preparing.overlap import PART, hash_spans, is_among
+from elf_lightning.data.preparing.overlap import PART, hash_spans, hash_text, hash_tokens, is_among
+from elf_lightning.runtime.limits import COPY_SEARCH_TOKENS
 from elf_lightning.tokenizer import SpecialIds
 
 #: Above this share of byte tokens, rows hold little text and the encoder understands little of it.
@@ -91,17 +93,24 @@ class Rows:
         new = parts["end"][~is_among(parts["hash"], other._parts()["hash"])]
         return len(np.setdiff1d(self._row_of(parts["end"]), self._row_of(new))) / len(self)
 
+    def holds(self, texts: Sequence[str], ids: Sequence[Ids]) -> np.ndarray:
+        """Whether each text is a whole paragraph of these rows. Data that came as `ids` knows only whole rows."""
+        hashes = [*map(hash_text, texts), *(hash_tokens(np.array(row, self._tokens.dtype)) for row in ids)]
+        parts = self._parts(COPY_SEARCH_TOKENS)
+        return is_among(np.array(hashes, np.uint64), parts["hash"]).reshape(2, -1).any(0)
+
     def _row_of(self, ends: np.ndarray) -> np.ndarray:
         return self._ends.searchsorted(ends) // 2
 
-    def _parts(self) -> np.ndarray:
+    def _parts(self, most_tokens: int | None = None) -> np.ndarray:
+        high = min(self._high, self._low + (most_tokens or self._high))
         if (self.folder / "parts.bin").exists():
             parts = np.memmap(self.folder / "parts.bin", PART, "r")
-            first, last = (bisect_right(parts["end"], at) for at in (self._low, self._high))
+            first, last = (bisect_right(parts["end"], at) for at in (self._low, high))
             return parts[first:last]
         # Release 0.1.0 stored no hashes.
         ends = self._ends[1::2][self._first : self._first + len(self)].clip(max=self._high)
-        return hash_spans(np.asarray(self._tokens), self._low, ends)
+        return hash_spans(np.asarray(self._tokens), self._low, ends[ends <= high])
 
     def describe(self) -> str:
         summary = self.summary
@@ -110,7 +119,9 @@ class Rows:
             parts += [f"{summary['sources_cut']:.1%} of sources cut", f"{summary['targets_cut']:.1%} of targets cut"]
         elif cut := summary.get("paragraphs_cut"):
             parts.append(f"{cut:.1%} of rows end inside a paragraph")
-        return ", ".join([*parts, f"{summary['unknown']:.2%} <unk>"])
+        if summary["unknown"]:  # a model may know fewer tokens than its tokenizer, so "0% unknown" would mislead
+            parts.append(f"{summary['unknown']:.2%} unknown to the tokenizer")
+        return ", ".join(parts)
 
     def remarks(self) -> list[str]:
         """What was left out of this folder's rows, and whether its text suits the tokenizer."""

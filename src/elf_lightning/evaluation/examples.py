@@ -66,7 +66,8 @@ def copy_finder(data: RowDataModule, digest: str | None) -> Callable[[Sequence[s
     """Gives the share of texts that copy the training rows, where those are at hand."""
     if not has_training_rows(data, digest):
         return None
-    return lambda texts: copied_share(data.tokenizer.encode(texts), data.rows("train").ids)
+    rows, encode = data.rows("train"), data.tokenizer.encode
+    return lambda texts: copied_share(texts, encode(texts), rows.ids, lambda lines: rows.holds(lines, encode(lines)))
 
 
 def trained_share(data: RowDataModule, split: str, digest: str | None) -> float:

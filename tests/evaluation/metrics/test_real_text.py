@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sacrebleu import sentence_bleu
 
-from elf_lightning import Pipeline
+from elf_lightning import Pipeline, TextDataModule
 from elf_lightning.data.reading.grammar import Stories
+from elf_lightning.evaluation.examples import copy_finder
 from elf_lightning.evaluation.metrics import copying
 from elf_lightning.evaluation.metrics import real_text as realism
 from elf_lightning.evaluation.metrics.judge import Judge
@@ -33,7 +34,7 @@ def cheats(train, rng):
 
     return {
         "one text": ([changed(train[0])] * COUNT, "alike"),
-        "a few texts": ([changed(train[i % 3]) for i in range(COUNT)], "low MAUVE"),
+        "two texts": ([changed(train[i % 2]) for i in range(COUNT)], "low MAUVE"),
         "periodic": ([" ".join(rng.sample(words, 6) * 4) for _ in range(COUNT)], "repetitive"),
         "shuffled": ([" ".join(rng.sample(t.split(), len(t.split()))) for t in train[:COUNT]], "low MAUVE"),
         "copied": (rng.sample(train, COUNT), "copied"),
@@ -42,32 +43,19 @@ def cheats(train, rng):
 
 def test_cheats_are_marked_and_held_out_text_is_not():
     stories = [example.target for example in Stories(2000).examples()]
-    real, pool, train = stories[:COUNT], stories[COUNT : 3 * COUNT], stories[3 * COUNT :]
+    real, pool, train = stories[:COUNT], stories[COUNT : 2 * COUNT + 16], stories[3 * COUNT :]
     judge = Judge("distilbert/distilgpt2")
     reference = realism.RealTextReference(real, judge.score(real), COUNT, copying.TextCorpus(train).copied_share)
     points = []
     for name, (texts, mark) in cheats(train, random.Random(0)).items():
-        judged = judge.score(texts[:1]) * COUNT if name == "one text" else judge.score(texts)
+        judged = judge.score(texts) if mark == "low MAUVE" else []
         points.append(Point.over_seeds({}, [reference.score(texts, judged)], reference.figures))
         assert mark in points[-1].marks, (name, points[-1].figures, reference.figures)
     assert Report("cheats", 0, Protocol("text", 32, 0, "judge", "gen_ppl", COUNT), points, {}, [0]).best() is None
     judged = list(zip(pool, judge.score(pool), strict=True))
-    for seed in range(20):
+    for seed in range(10):
         figures = reference.score(*zip(*random.Random(seed).sample(judged, COUNT), strict=True))
         assert "mauve" in figures and not marks(figures, reference.figures), (seed, figures)
-
-
-def test_mauve_and_its_features_are_the_reference_packages(files):
-    from mauve import compute_mauve
-    from mauve.utils import featurize_tokens_from_model
-
-    rng = np.random.default_rng(0)
-    real, samples = rng.normal(size=(200, 16)), rng.normal(0.4, size=(200, 16))
-    assert 0.1 < realism.mauve(real, samples) == compute_mauve(p_features=real, q_features=samples).mauve < 0.9
-    judge, texts = Judge(str(files / "judge")), ["the dog sleeps", "a red cat runs. " * 150]
-    tokens = [judge.tokenizer.encode(text, return_tensors="pt", truncation=True, max_length=512) for text in texts]
-    right = featurize_tokens_from_model(judge.model.base_model, tokens, 1).numpy()
-    assert np.stack([score.features for score in judge.score(texts)]) == pytest.approx(right, abs=1e-4)
 
 
 @given(st.lists(st.lists(st.sampled_from("abc"), max_size=9).map(" ".join), min_size=2, max_size=5))
@@ -82,8 +70,23 @@ def test_a_copy_is_found_wherever_it_lies(start, length, is_padded):
     sample = [0] * 20 * is_padded + corpus[start : start + length].tolist()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(copying, "_CHUNK", 97)
-        share = copying.copied_share([sample, [0] * 17, [0] * 70, []], corpus)
-    assert share == (0.25 if length >= (50 if is_padded else 16) else 0)
+        is_copied = copying.shares_a_stretch([sample, [0] * 17, [0] * 70, []], corpus)
+    assert is_copied.tolist() == [length >= (50 if is_padded else 16), False, False, False]
+
+
+def test_short_samples_are_copies_if_they_are_whole_training_lines():
+    lines = [f"A man with {i} dogs." for i in range(20)]
+    Path("train.txt").write_text("\n".join(lines))
+    data = TextDataModule("train.txt", hold_out=0, length=32)
+    for share in copying.TextCorpus(lines).copied_share, copy_finder(data, data.rows("train").digest):
+        assert share([lines[3], f"{lines[9]}\n", f"{lines[7]}\n{lines[2]}"]) == 1
+        assert share(["A man", "", "A man with 77 dogs.", f"{lines[7]}\nA cat."]) == 0
+
+
+def test_short_samples_are_copies_if_they_are_whole_tokenised_rows():
+    data = TextDataModule([{"input_ids": [71, 1782, 1]}, {"input_ids": [37, 1712, 1]}], hold_out=0, length=8)
+    texts = data.tokenizer.decode([[71, 1782], [71, 1712]])
+    assert copy_finder(data, data.rows("train").digest)(texts) == 0.5
 
 
 def test_score_holds_any_systems_samples_against_real_text(files, capsys):

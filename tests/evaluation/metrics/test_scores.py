@@ -1,5 +1,6 @@
 import json
 import math
+import unicodedata
 from pathlib import Path
 
 import pytest
@@ -8,12 +9,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sacrebleu import sentence_chrf
 
+from elf_lightning import ElfError
 from elf_lightning.core.consensus import consensus, pairwise_chrf
 from elf_lightning.evaluation.metrics import scores
 from elf_lightning.evaluation.metrics.judge import Judge
+from elf_lightning.evaluation.metrics.marks import marks
 from elf_lightning.evaluation.metrics.references import against_references, paired_bootstrap
 from elf_lightning.evaluation.metrics.scores import TextScore
 from tests.running import elf, records, refusal
+
+
+@pytest.fixture(scope="module")
+def judge(files):
+    return Judge(str(files / "judge"))
 
 
 def score(capsys, *arguments):
@@ -22,9 +30,9 @@ def score(capsys, *arguments):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("judge", "right"), [("gpt2", 24.782), ("gpt2-large", 25.381)])
-def test_the_judge_gives_the_right_answers(shared, capsys, judge, right):
-    figures = score(capsys, shared / "elf_outputs/owt_32_steps.jsonl", "--judge", f"openai-community/{judge}")
+@pytest.mark.parametrize(("name", "right"), [("gpt2", 24.782), ("gpt2-large", 25.381)])
+def test_the_judge_gives_the_right_answers(shared, capsys, name, right):
+    figures = score(capsys, shared / "elf_outputs/owt_32_steps.jsonl", "--judge", f"openai-community/{name}")
     assert (round(figures["gen_ppl"], 3), round(figures["entropy"], 4), figures["scored_tokens"]) == (
         right,
         5.2479,
@@ -46,8 +54,8 @@ def test_bleu_and_rouge_give_the_right_answers(shared, capsys):
     assert "case:lc|eff:yes" in figures["bleu_signature"] and "gen_ppl" not in figures
 
 
-def test_a_texts_score_does_not_depend_on_its_neighbours(files):
-    judge, text = Judge(str(files / "judge")), "the dog the dog"
+def test_a_texts_score_does_not_depend_on_its_neighbours(judge):
+    text = "the dog the dog"
     (alone,), among = judge.score([text]), judge.score(["a much longer text " * 9, text, " ", "hi"])
     assert among[1][:3] == pytest.approx(alone[:3], rel=1e-5) and among[2] is None
     assert among[1].features == pytest.approx(alone.features, abs=1e-4)
@@ -55,6 +63,85 @@ def test_a_texts_score_does_not_depend_on_its_neighbours(files):
     assert alone.nll / alone.targets == pytest.approx(judge.model(tokens, labels=tokens).loss.item(), rel=1e-5)
     assert alone.targets == 4 and alone.entropy == pytest.approx(1.5 * math.log(2))
     assert judge.score(["dog " * 2000])[0].targets == 1023
+
+
+def test_features_are_the_last_hidden_state_at_up_to_512_tokens(judge):
+    texts = ["the dog sleeps", "a red cat runs. " * 150]
+    for text, judged in zip(texts, judge.score(texts), strict=True):
+        tokens = judge.tokenizer.encode(text, return_tensors="pt")[:, :512]
+        right = judge.model.base_model(tokens).last_hidden_state[0, -1].detach().numpy()
+        assert judged.features == pytest.approx(right, abs=1e-4)
+
+
+def test_features_see_neither_outer_spaces_nor_how_an_accent_is_stored(judge):
+    plain, *others = judge.score(["a café", "a café ", " a café", "\na café\n\n", "a cafe\u0301"])
+    assert all(other.features == pytest.approx(plain.features, abs=1e-4) for other in others)
+    assert others[0].targets == plain.targets + 1 and others[-1].nll == pytest.approx(plain.nll)
+
+
+def test_the_judge_keeps_a_precision_that_a_script_has_set(judge):
+    (right,), cuda, cpu = judge.score(["the dog"]), torch.backends.cuda.matmul, torch.backends.mkldnn.matmul
+    before = cuda.fp32_precision, cpu.fp32_precision
+    try:
+        cuda.fp32_precision, cpu.fp32_precision = "tf32", "bf16"
+        assert judge.score(["the dog"])[0].nll == right.nll
+        assert (cuda.fp32_precision, cpu.fp32_precision) == ("tf32", "bf16")
+    finally:
+        cuda.fp32_precision, cpu.fp32_precision = before
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "cause"),
+    [
+        ("roberta", {"intermediate_size": 8}, "no causal language model"),
+        ("bart", {"decoder_layers": 1, "decoder_attention_heads": 1}, "no causal language model"),
+        ("gpt2", {"tie_word_embeddings": False}, "lacks weights"),
+    ],
+)
+def test_a_judge_must_be_a_whole_causal_model(judge, kind, settings, cause):
+    from transformers import AutoConfig, AutoModel
+
+    shape = {"vocab_size": 50257, "hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    AutoModel.from_config(AutoConfig.for_model(kind, **shape, **settings)).save_pretrained(kind)
+    judge.tokenizer.save_pretrained(kind)
+    with pytest.raises(ElfError, match=cause):
+        Judge(kind)
+
+
+def marks_of(outputs, references):
+    return marks(scores.variety(outputs), scores.variety(references))
+
+
+def test_marks_count_characters_where_a_script_has_no_spaces():
+    references = ["狗猫家树。", "男女孩车。", "书桌狗家。", "猫树男书。"]
+    assert marks_of(["狗猫 家树。", *references[1:]], references) == []
+    assert "repetitive" in marks_of([text[:2] + "书" * 200 for text in references], references)
+
+
+def test_one_wrong_answer_among_answers_of_one_word_is_no_collapse():
+    answers = [f"word{i}" for i in range(100)]
+    one_longer = ["two words", *answers[1:]]
+    assert marks_of(one_longer, answers) == marks_of(answers, one_longer) == []
+    assert marks_of([f"{word} and so on" for word in answers], answers) == ["high entropy"]
+
+
+@given(st.lists(st.text("aé 书ไ.\n", min_size=1).filter(str.strip), min_size=1))
+def test_outputs_that_equal_their_references_get_no_mark(references):
+    outputs = [unicodedata.normalize("NFD", text) for text in references]
+    assert marks_of(outputs, references) == [] and scores.variety(outputs) == scores.variety(references)
+
+
+def test_rouge_keeps_the_accents_of_other_languages():
+    assert against_references(["bà má cá"], ["bò mù cò"])["rouge1"] == 0
+    assert against_references(["die Tür ist schön", "er war"], ["die Tür ist schön", "er wär"])["rouge1"] == 75
+
+
+def test_no_figure_sees_how_an_accent_is_stored():
+    composed = ["Die Tür führt über die Brücke .", "Schöne Grüße für den Bären ."]
+    apart = [unicodedata.normalize("NFD", text) for text in composed]
+    right = against_references(composed, composed)
+    assert against_references(apart, composed) == against_references(composed, apart) == right
+    assert [system["bleu"].score for system in paired_bootstrap([composed, apart], apart)] == [right["bleu"]] * 2
 
 
 def test_gen_ppl_pools_tokens_and_entropy_averages_texts():
@@ -86,8 +173,7 @@ def test_outputs_and_references_that_do_not_match_are_refused():
     assert "gap.txt, line 2: the reference is missing" in refusal("score", "out.txt", "--references", "gap.txt")
 
 
-def test_only_a_continuations_tokens_count(files):
-    judge = Judge(str(files / "judge"))
+def test_only_a_continuations_tokens_count(judge):
     prompts = ["the dog", "the dog ", " a cat" * 900, "", "the"]
     own, spaced, long, bare, empty = judge.score_continuations(
         prompts, [" sees a man", "sees a man", " sees a man", " sees a man", " "]

@@ -18,10 +18,14 @@ def hash_text(text: str) -> int:
     return _hash(text.strip().encode())
 
 
+def hash_tokens(tokens: np.ndarray) -> int:
+    return _hash(tokens.tobytes())
+
+
 def hash_spans(tokens: np.ndarray, start: int, ends: np.ndarray) -> np.ndarray:
     """A `PART` for the tokens from `start` to the first end, from there to the next, and so on."""
     spans = pairwise(chain([start], ends))
-    return np.fromiter(((_hash(tokens[low:high].tobytes()), high) for low, high in spans), PART)
+    return np.fromiter(((hash_tokens(tokens[low:high]), high) for low, high in spans), PART)
 
 
 def is_among(hashes: np.ndarray, many: np.ndarray) -> np.ndarray:

@@ -1,11 +1,12 @@
-"""The share of samples that repeat a long stretch of the training data."""
+"""The share of samples that repeat the training data: a long stretch of it, or nothing but whole lines."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import compress
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from elf_lightning.evaluation.metrics.scores import pieces
+from elf_lightning.evaluation.metrics.scores import split_words
 from elf_lightning.runtime.limits import COPY_SEARCH_TOKENS
 
 #: A sample is copied if it shares `STRETCH` tokens in a row. A shorter one must occur whole, and have `SHORTEST`.
@@ -14,17 +15,37 @@ _CHUNK = 2**22
 _WEIGHTS = np.random.default_rng(0).integers(2**64, size=STRETCH, dtype=np.uint64) | np.uint64(1)
 
 
-def copied_share(samples: Sequence[Sequence[int]], corpus: np.ndarray) -> float:
-    """`corpus` holds the training tokens end to end. It may be a memory map, which is read a chunk at a time."""
-    arrays = [np.array(sample, np.uint64) for sample in samples]
-    long, short = [a for a in arrays if len(a) >= STRETCH], [a for a in arrays if SHORTEST <= len(a) < STRETCH]
-    searches = [_Search(group) for group in (long, short) if group]
+def copied_share(
+    texts: Sequence[str],
+    samples: Sequence[Sequence[int]],
+    corpus: np.ndarray,
+    are_training_texts: Callable[[Sequence[str]], np.ndarray],
+) -> float:
+    """Of the `texts`, whose tokens are `samples`.
+
+    Args:
+        corpus: The training tokens end to end. It may be a memory map, which is read a chunk at a time.
+        are_training_texts: Says of each text whether it is a whole line or paragraph of the training data.
+    """
+    lines = [[line for line in text.split("\n") if line.strip()] for text in texts]
+    candidates = [*texts, *(line for text_lines in lines for line in text_lines)]
+    whole = set(compress(candidates, are_training_texts(candidates)))
+    is_whole = [
+        bool(parts) and (text in whole or set(parts) <= whole) for text, parts in zip(texts, lines, strict=True)
+    ]
+    return float(np.mean(shares_a_stretch(samples, corpus) | is_whole))
+
+
+def shares_a_stretch(samples: Sequence[Sequence[int]], corpus: np.ndarray) -> np.ndarray:
+    lengths, is_copied = np.array(list(map(len, samples))), np.zeros(len(samples), bool)
+    groups = np.flatnonzero(lengths >= STRETCH), np.flatnonzero((lengths >= SHORTEST) & (lengths < STRETCH))
+    searches = [(group, _Search([np.array(samples[i], np.uint64) for i in group])) for group in groups if len(group)]
     corpus = corpus[: COPY_SEARCH_TOKENS if searches else 0]
     for start in range(0, len(corpus), _CHUNK):
         chunk = corpus[start : start + _CHUNK + STRETCH].astype(np.uint64)
-        for search in searches:
-            search.read(chunk)
-    return sum(int(search.copied.sum()) for search in searches) / len(samples)
+        for group, search in searches:
+            is_copied[group[search.copied_in(chunk)]] = True
+    return is_copied
 
 
 class TextCorpus:
@@ -32,11 +53,20 @@ class TextCorpus:
 
     def __init__(self, texts: Sequence[str]) -> None:
         self._ids: dict[str, int] = {}
-        tokens = (self._ids.setdefault(piece, len(self._ids) + 1) for text in texts for piece in pieces(text))
+        self._lines = {hash(_words(line)) for text in texts for line in text.split("\n")}
+        tokens = (self._ids.setdefault(word, len(self._ids) + 1) for text in texts for word in _words(text))
         self._tokens = np.fromiter(tokens, np.uint32)
 
     def copied_share(self, texts: Sequence[str]) -> float:
-        return copied_share([[self._ids.get(piece, 0) for piece in pieces(text)] for text in texts], self._tokens)
+        samples = [[self._ids.get(word, 0) for word in _words(text)] for text in texts]
+        return copied_share(texts, samples, self._tokens, self._are_lines)
+
+    def _are_lines(self, texts: Sequence[str]) -> np.ndarray:
+        return np.array([hash(_words(text)) in self._lines for text in texts])
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(split_words(text, punctuation_apart=True))
 
 
 def _hashes(tokens: np.ndarray, length: int, step: int = 1) -> np.ndarray:
@@ -67,19 +97,18 @@ class _Search:
         self._blocks = _HashSet(np.concatenate([_hashes(sample, self._block) for sample in samples]))
         stretches = [_hashes(sample, length) for sample, length in zip(samples, lengths, strict=True)]
         self._stretches = np.concatenate(stretches)
-        self._owners = np.repeat(np.arange(len(samples)), [len(own) for own in stretches])
+        self._owners = np.repeat(np.arange(len(samples)), list(map(len, stretches)))
         self._wanted = _HashSet(self._stretches)
-        self.copied = np.zeros(len(samples), bool)
 
-    def read(self, chunk: np.ndarray) -> None:
+    def copied_in(self, chunk: np.ndarray) -> np.ndarray:
+        """The numbers of the samples that share a stretch with it."""
         shared = self._blocks.find(_hashes(chunk, self._block, self._block))
         if not len(shared):
-            return
+            return shared
         reach = int(self._lengths.max()) // self._block + 1
         is_near = np.zeros(len(chunk) // self._block + 1, bool)
         is_near[(shared[:, None] + np.arange(-reach, reach + 1)).clip(0, len(is_near) - 1)] = True
         near = chunk[is_near.repeat(self._block)[: len(chunk)]]
-        for length in self._lengths:
-            hashes = _hashes(near, length)
-            if len(found := hashes[self._wanted.find(hashes)]):
-                self.copied[self._owners[np.isin(self._stretches, found)]] = True
+        by_length = (_hashes(near, length) for length in self._lengths)
+        stretches = np.concatenate([hashes[self._wanted.find(hashes)] for hashes in by_length])
+        return self._owners[np.isin(self._stretches, stretches)]

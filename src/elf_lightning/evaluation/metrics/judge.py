@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
-from elf_lightning.evaluation.metrics.scores import FEATURE_TOKENS, GPT2_LARGE, TextScore, entropy
+from elf_lightning.evaluation.metrics.scores import FEATURE_TOKENS, GPT2_LARGE, TextScore, entropy, nfc
 from elf_lightning.layers.linear import use_fast_products
 from elf_lightning.runtime.errors import ElfError, first_line, require
 
@@ -27,27 +27,45 @@ class Judge:
     """Scores each text on its own: no BOS, the judge's EOS appended, cut to 1,024 tokens."""
 
     def __init__(self, name: str = GPT2_LARGE) -> None:
-        from transformers import AutoModelForCausalLM, AutoTokenizer
+        from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
         try:
-            self.model: Any = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, trust_remote_code=False)
+            config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+            require(not config.is_encoder_decoder, "it is an encoder-decoder, and no causal language model.")
+            options = {"config": config, "dtype": torch.float32, "output_loading_info": True}
+            model, loaded = AutoModelForCausalLM.from_pretrained(name, trust_remote_code=False, **options)
             self.tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         except Exception as error:  # the hub client, transformers and safetensors share no narrower type
             raise ElfError(f"Cannot load the judge '{name}': {first_line(error)}") from error
+        self.model: Any = model.eval()
+        require(
+            _is_causal(model), f"The judge '{name}' is no causal language model: it sees the tokens that it predicts."
+        )
+        missing = sorted(loaded["missing_keys"])
+        require(not missing, f"The judge '{name}' lacks weights, such as {missing[:1]}.")
         # With its files missing, AutoTokenizer makes up a vocabulary of special tokens instead of failing.
         require(2 * len(self.tokenizer) > self.model.config.vocab_size, f"The judge '{name}' has no whole tokenizer.")
         require(self.tokenizer.eos_token_id is not None, f"The judge '{name}' has no EOS token.")
         self.limit = min(_MOST_TOKENS, getattr(self.model.config, "max_position_embeddings", _MOST_TOKENS))
-        use_fast_products(self.model.eval())
+        use_fast_products(self.model)
 
     def score(self, texts: Sequence[str], device: torch.device | str = "cpu") -> list[TextScore | None]:
         """None for an empty text. The model is on the device only while it works."""
-        rows = {}
+        rows, count = {}, len(texts)
         for i, text in enumerate(texts):
             if text.strip():
-                own = self._encode(text)[: self.limit]
-                rows[i] = _Row([*own, self.tokenizer.eos_token_id][: self.limit], 1, len(own[:FEATURE_TOKENS]) - 1, own)
-        return self._score(rows, len(texts), torch.device(device))
+                tokens = self._encode(text)[: self.limit]
+                # The features are those of the text without its outer spaces. Mostly the same pass gives them.
+                bare = self._encode(text.strip())[: min(self.limit, FEATURE_TOKENS)]
+                last = min(len(bare), len(tokens)) - 1
+                rows[i] = _Row([*tokens, self.tokenizer.eos_token_id][: self.limit], 1, last, tokens)
+                if tokens[: len(bare)] != bare:
+                    rows[count + i] = _Row(bare, 1, len(bare) - 1, bare)
+        scores = self._score(rows, 2 * count, torch.device(device))
+        return [
+            score._replace(features=stripped.features) if score and stripped else score
+            for score, stripped in zip(scores[:count], scores[count:], strict=True)
+        ]
 
     def score_continuations(
         self, prompts: Sequence[str], continuations: Sequence[str], device: torch.device | str = "cpu"
@@ -69,7 +87,7 @@ class Judge:
         return self._score(rows, len(prompts), torch.device(device))
 
     def _encode(self, text: str) -> list[int]:
-        return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True, verbose=False)
+        return self.tokenizer.encode(nfc(text), add_special_tokens=False, split_special_tokens=True, verbose=False)
 
     @torch.no_grad()
     def _score(self, rows: dict[int, _Row], count: int, device: torch.device) -> list[TextScore | None]:
@@ -77,9 +95,10 @@ class Judge:
         # Asking the model for its hidden states would keep those of every layer.
         hidden: list[torch.Tensor] = []
         hook = self.model.get_output_embeddings().register_forward_pre_hook(lambda _, inputs: hidden.append(inputs[0]))
-        precision = torch.get_float32_matmul_precision()
+        matmul: Any = torch.backends.cuda.matmul if device.type == "cuda" else torch.backends.mkldnn.matmul
+        precision = matmul.fp32_precision
         try:
-            torch.set_float32_matmul_precision("high" if device.type == "cuda" else "highest")  # "high" is TF32
+            matmul.fp32_precision = "tf32" if device.type == "cuda" else "ieee"
             self.model.to(device)
             for batch in _by_length(rows, 1024 if device.type == "cpu" else 8192):
                 # The padding is on the right, where a causal model cannot see it.
@@ -92,14 +111,22 @@ class Judge:
                     scores[i] = TextScore(nll.item(), end - first, entropy(text), features)
         finally:
             hook.remove()
-            torch.set_float32_matmul_precision(precision)
+            matmul.fp32_precision = precision
             self.model.to("cpu")
         return scores
 
 
+@torch.no_grad()
+def _is_causal(model: Any) -> bool:
+    """Tried, since transformers loads a masked model such as RoBERTa as a causal one, and only warns."""
+    tokens = torch.tensor([[10, 11, 12, 13], [10, 11, 14, 15]])
+    first, second = model(tokens, attention_mask=torch.ones_like(tokens), use_cache=False).logits
+    return bool((first - second)[:2].norm() <= 1e-4 * (first - second)[2:].norm())
+
+
 def _by_length(rows: dict[int, _Row], positions: int) -> Iterator[list[int]]:
-    """Batches of rows of like length, so that little of the work is padding."""
-    order = sorted(rows, key=lambda i: -len(rows[i].tokens))
+    """Batches of rows of like length, so that little of the work is padding. The order of the texts changes none."""
+    order = sorted(rows, key=lambda i: (-len(rows[i].tokens), rows[i].tokens))
     start = 0
     while start < len(order):
         size = max(1, positions // len(rows[order[start]].tokens))

@@ -2,6 +2,9 @@
 
 from elf_lightning.evaluation.metrics.scores import Figures
 
+#: In nats. Answers of one word have no entropy, so a share of theirs would leave no room at all.
+_ENTROPY_MARGIN = 0.2
+
 
 def marks(figures: Figures, real: Figures) -> list[str]:
     """What is wrong with these samples. A rule that needs a figure of real text is left out where that is missing."""
@@ -12,8 +15,10 @@ def marks(figures: Figures, real: Figures) -> list[str]:
         "repetitive": figures["repeated_4grams"] > real.get("repeated_4grams", 0) + 0.2,
         "alike": figures["distinct"] < 0.5 * real.get("distinct", 1)
         or figures.get("self_bleu", 0) > usual + max(10, (100 - usual) / 2),
-        "low entropy": entropy in real and figures[entropy] < 0.85 * real[entropy],
-        "high entropy": entropy in real and figures[entropy] > 1.25 * real[entropy],
+        "low entropy": entropy in real
+        and figures[entropy] < min(0.85 * real[entropy], real[entropy] - _ENTROPY_MARGIN),
+        "high entropy": entropy in real
+        and figures[entropy] > max(1.25 * real[entropy], real[entropy] + _ENTROPY_MARGIN),
         "garbled": "gen_ppl" in real and figures.get("gen_ppl", 0) > 20 * real["gen_ppl"],
         "copied": figures.get("copied", 0) > real.get("copied", 0) + 0.2,
         # The fewer the texts, the fewer MAUVE's clusters, and the more any two sets share of them.

@@ -1,18 +1,14 @@
 """Figures that see across samples, and the marks of samples that only game Gen. PPL and entropy."""
 
-import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from statistics import fmean
 
 import numpy as np
 from sacrebleu.metrics import BLEU
 
-from elf_lightning.evaluation.metrics import scores
+from elf_lightning.evaluation.metrics import mauve, scores
 from elf_lightning.evaluation.metrics.scores import FEATURE_TOKENS, MAUVE_SCALING, Figures, TextScore
 
-#: With fewer texts on either side, MAUVE has too few clusters to say anything.
-MAUVE_TEXTS = 32
 _SELF_BLEU_TEXTS = 1000
 
 
@@ -40,10 +36,11 @@ class RealTextReference:
 
     def score(self, texts: Sequence[str], judged: Sequence[TextScore | None]) -> Figures:
         figures, features = self._alone(texts, judged), [score.features for score in judged if score]
-        if min(len(features), len(self._features)) >= MAUVE_TEXTS:
-            figures["mauve"] = mauve(np.stack(self._features), np.stack(features))
+        if min(len(features), len(self._features)) >= mauve.FEWEST_TEXTS:
+            figures["mauve"], figures["mauve_spread"] = mauve.mauve(np.stack(self._features), np.stack(features))
             counts = f"samples:{len(features)}|real:{len(self._features)}"
-            figures["mauve_signature"] = f"features:judge|tokens:{FEATURE_TOKENS}|{counts}|scaling:{MAUVE_SCALING}"
+            clustering = f"scaling:{MAUVE_SCALING}|seeds:{mauve.SEEDS}"
+            figures["mauve_signature"] = f"features:judge|tokens:{FEATURE_TOKENS}|{counts}|{clustering}"
         return figures
 
     def _alone(self, texts: Sequence[str], judged: Sequence[TextScore | None]) -> Figures:
@@ -53,29 +50,12 @@ class RealTextReference:
         return figures | ({"copied": self._copied(texts)} if self._copied else {})
 
 
-def mauve(real: np.ndarray, samples: np.ndarray) -> float:
-    """From one row of features for each text: 1 where the two sets are alike, and near 0 where they are apart."""
-    from mauve import compute_mauve  # brings in faiss and scikit-learn, which take seconds
-
-    with _without_stderr():  # at MAUVE's 20 texts to a cluster, faiss always prints a request for more
-        return float(compute_mauve(real, samples, mauve_scaling_factor=MAUVE_SCALING).mauve)
-
-
-@contextmanager
-def _without_stderr() -> Iterator[None]:
-    """Also silences compiled code, which writes past `sys.stderr`."""
-    with open(os.devnull, "w") as nowhere, open(os.dup(2), "w") as stderr:  # noqa: PTH123
-        os.dup2(nowhere.fileno(), 2)
-        try:
-            yield
-        finally:
-            os.dup2(stderr.fileno(), 2)
-
-
 def self_bleu(texts: Sequence[str]) -> float:
     """The mean BLEU of each text with all the others as its references, in time that is linear in the words."""
     ids: dict[str, int] = {}
-    rows = [[ids.setdefault(piece, len(ids)) for piece in scores.pieces(text)] for text in texts]
+    rows = [
+        [ids.setdefault(word, len(ids)) for word in scores.split_words(text, punctuation_apart=True)] for text in texts
+    ]
     lengths = np.array([len(row) for row in rows])
     words, owners = np.array([word for row in rows for word in row], np.int64), np.repeat(range(len(rows)), lengths)
     matches, totals, grams = [], [], words

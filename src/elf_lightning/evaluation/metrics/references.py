@@ -8,9 +8,11 @@ import regex
 from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.significance import PairedTest
 
-from elf_lightning.evaluation.metrics.scores import UNSPACED, Figures, pieces
+from elf_lightning.evaluation.metrics.scores import UNSPACED, Figures, nfc, split_words
 
 _ROUGES = ["rouge1", "rouge2", "rougeL"]
+#: A tenth of the words of an English text, and hardly any of another language.
+_ENGLISH_WORDS = {"the", "and", "with", "that", "this", "from"}
 
 
 class Interval(NamedTuple):
@@ -24,16 +26,18 @@ class Interval(NamedTuple):
 def against_references(texts: Sequence[str], *references: Sequence[str]) -> Figures:
     """Each of `references` holds one reference for each text. All figures are between 0 and 100."""
     figures: Figures = {}
-    for name, metric in _metrics(references).items():
-        figures[name] = metric.corpus_score(list(texts), references).score
+    texts, *columns = (list(map(nfc, column)) for column in (texts, *references))
+    for name, metric in _metrics(columns).items():
+        figures[name] = metric.corpus_score(list(texts), columns).score
         figures[f"{name}_signature"] = str(metric.get_signature())
-    return figures | _rouge(texts, references)
+    return figures | _rouge(texts, columns)
 
 
 def paired_bootstrap(systems: Sequence[Sequence[str]], references: Sequence[str]) -> list[dict[str, Interval]]:
     """BLEU and chrF of each system, over the same 1,000 resamples of the rows."""
     found: list[dict[str, Interval]] = [{} for _ in systems]
-    named: list[tuple[str, Sequence[str]]] = [(str(number), list(texts)) for number, texts in enumerate(systems)]
+    named: list[tuple[str, Sequence[str]]] = [(str(i), list(map(nfc, texts))) for i, texts in enumerate(systems)]
+    references = list(map(nfc, references))
     for name, metric in _metrics([references]).items():
         if name != "bleu_cased":
             _, results = PairedTest(named, {name: metric}, [list(references)], test_type="bs")()
@@ -61,18 +65,27 @@ def _share(characters: str, text: str) -> float:
 
 class _AnyScript:
     def tokenize(self, text: str) -> list[str]:
-        return [piece for piece in pieces(text.casefold()) if regex.match(r"\w", piece)]
+        return [word for word in split_words(text.casefold(), punctuation_apart=True) if regex.match(r"\w", word)]
+
+
+def _is_english(references: Sequence[str]) -> bool:
+    """Whether words with letters beyond a to z are as rare as foreign names and loan words are in English."""
+    words = _AnyScript().tokenize(" ".join(references))
+    foreign, english = sum(not word.isascii() for word in words), sum(word in _ENGLISH_WORDS for word in words)
+    return foreign <= 3 * english + len(words) / 100
 
 
 def _rouge(texts: Sequence[str], references: Sequence[Sequence[str]]) -> Figures:
-    """rouge-score's own tokenizer keeps only a to z and digits, so it serves only references in Latin letters."""
+    """rouge-score's tokenizer gives the published figures, but keeps only a to z and digits. It serves English."""
     from rouge_score.rouge_scorer import RougeScorer  # brings in nltk, which takes a second
     from rouge_score.tokenizers import DefaultTokenizer
 
-    latin = RougeScorer(_ROUGES, tokenizer=DefaultTokenizer(use_stemmer=True))
-    other = RougeScorer(_ROUGES, tokenizer=_AnyScript())
+    is_english = _is_english([reference for column in references for reference in column])
+    any_script = RougeScorer(_ROUGES, tokenizer=_AnyScript())
+    latin = RougeScorer(_ROUGES, tokenizer=DefaultTokenizer(use_stemmer=True)) if is_english else any_script
     rouges = [
-        (other if _share(r"^\x00-\u024f", " ".join(own)) > 0.1 else latin).score_multi(own, text)
-        for text, *own in zip(texts, *references, strict=True)
+        (any_script if _share(r"^\x00-\u024f", " ".join(row)) > 0.1 else latin).score_multi(row, text)
+        for text, *row in zip(texts, *references, strict=True)
     ]
-    return {kind: 100 * fmean(rouge[kind].fmeasure for rouge in rouges) for kind in _ROUGES}
+    figures = {kind: 100 * fmean(rouge[kind].fmeasure for rouge in rouges) for kind in _ROUGES}
+    return figures | {"rouge_signature": "words:english|stemmed:yes" if is_english else "words:any|stemmed:no"}

@@ -1,6 +1,7 @@
 """From texts to figures."""
 
 import math
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from statistics import fmean
@@ -19,6 +20,7 @@ LABELS = {
     "continuation_ppl": "PPL after its prompt",
     "other_prompt_ppl": "PPL after another",
     "mauve": "MAUVE",
+    "mauve_spread": "MAUVE spread",
     "bleu": "BLEU",
     "bleu_cased": "Cased BLEU",
     "chrf": "chrF",
@@ -36,10 +38,11 @@ LABELS = {
     "seconds_per_sample": "Seconds per sample",
 }
 #: The figures that depend on the judge.
-JUDGED = ("gen_ppl", "entropy", "continuation_ppl", "other_prompt_ppl", "mauve")
+JUDGED = ("gen_ppl", "entropy", "continuation_ppl", "other_prompt_ppl", "mauve", "mauve_spread")
 #: The scripts that put no spaces between words, as the inside of a character class.
-UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_PIECE = regex.compile(rf"[\w--[{UNSPACED}]]+|\S", regex.V1)
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+_WORD = regex.compile(rf"[\S--[{UNSPACED}]]+|\S", regex.V1)
+_WORD_OR_PUNCTUATION = regex.compile(rf"[\w--[{UNSPACED}]]+|\S", regex.V1)
 
 
 class TextScore(NamedTuple):
@@ -79,20 +82,25 @@ def entropy(items: Iterable[Any]) -> float:
     return sum(count / total * math.log(total / count) for count in counts.values())
 
 
-def pieces(text: str) -> list[str]:
-    """Words and punctuation marks. In a script without spaces, each character is one."""
-    return _PIECE.findall(text)
+def nfc(text: str) -> str:
+    """An accent may be a character of its own or a part of its letter. No figure tells the two apart."""
+    return unicodedata.normalize("NFC", text)
+
+
+def split_words(text: str, punctuation_apart: bool = False) -> list[str]:
+    """What white space separates. In a script without spaces, each character is a word."""
+    return (_WORD_OR_PUNCTUATION if punctuation_apart else _WORD).findall(nfc(text))
 
 
 def variety(texts: Sequence[str]) -> Figures:
-    """What shows a collapse without any judge. Words are what whitespace separates."""
-    written = [words for text in texts if (words := text.split())]
+    """What shows a collapse without any judge."""
+    written = [words for words in map(split_words, texts) if words]
     grams = [list(zip(words, words[1:], words[2:], words[3:], strict=False)) for words in written]
-    repeated = sum(len(own) - len(set(own)) for own in grams)
+    repeated = sum(len(in_text) - len(set(in_text)) for in_text in grams)
     return {
         "word_entropy": fmean(map(entropy, written)) if written else 0.0,
         "repeated_4grams": repeated / max(1, sum(map(len, grams))),
-        "distinct": len(set(texts)) / len(texts),
+        "distinct": len(set(map(nfc, texts))) / len(texts),
         "empty": 1 - len(written) / len(texts),
     }
 
