@@ -14,10 +14,10 @@ class Throughput(Callback):
     """Logs `speed/` every `trainer.log_every_n_steps` steps. Evaluation and checkpoints count for no step."""
 
     def __init__(self) -> None:
-        self._steps, self._working, self._waited, self._started_at = 0, 0.0, 0.0, 0.0
+        self._steps, self._working, self._started_at = 0, 0.0, 0.0
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._steps, self._working, self._waited = 0, 0.0, 0.0
+        self._steps, self._working = 0, 0.0
 
     def on_train_batch_start(self, *_: Any) -> None:
         self._started_at = time.perf_counter()
@@ -31,7 +31,7 @@ class Throughput(Callback):
         if not model.is_logging_step:
             return
         loader: Any = trainer.train_dataloader
-        waiting, self._waited = loader.waited - self._waited, loader.waited
+        waiting, loader.waited = loader.waited, 0.0  # the Trainer may make a new loader for each epoch
         rows_per_second = self._steps * model.data.batch_size / (self._working + waiting)
         speed = {
             "positions_per_second": rows_per_second * model.layout.length,

@@ -1,13 +1,13 @@
 """The training objective: flow matching on denoise rows and cross-entropy on decode rows, in one pass."""
 
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from elf_lightning.core.batch import Batch, rows_where, to_device
-from elf_lightning.core.losses import Losses
+from elf_lightning.core.losses import Losses, Term
 from elf_lightning.core.randomness import Purpose, normal_rows, row_rng, spread_evenly
 from elf_lightning.flow.draws import Draws
 from elf_lightning.flow.interface import DualModeNetwork
@@ -39,6 +39,9 @@ class Objective(Configurable, nn.Module):
         decode_level_mean: Mean of the logit of the signal's share on decode rows.
         decode_level_std: Its standard deviation.
     """
+
+    #: The parts that share one denominator. Any other that a subclass returns beside them is a term of its own.
+    shared_parts: ClassVar[tuple[str, ...]] = ("denoise_loss", "decode_loss")
 
     def __init__(
         self,
@@ -97,6 +100,12 @@ class Objective(Configurable, nn.Module):
 
     def position_weights(self, batch: Batch) -> Tensor:
         return batch.in_loss.float()
+
+    def __call__(self, *arguments: Any) -> Losses:
+        losses: Losses = super().__call__(*arguments)
+        if losses.keys().isdisjoint(self.shared_parts):
+            return losses
+        return {name: part if name in self.shared_parts else Term(*part) for name, part in losses.items()}
 
     def forward(self, network: DualModeNetwork, x: Tensor, batch: Batch, draws: Draws) -> Losses:
         """The losses of a batch with the embeddings `x` (B, L, D), in which no source is zeroed yet."""

@@ -18,24 +18,10 @@ from elf_lightning.runtime.errors import ElfError, first_line, require, require_
 from elf_lightning.settings.classes import parameters
 from elf_lightning.settings.mappings import Settings
 from elf_lightning.settings.parser import Parsed, Parser
-from elf_lightning.training.requirements import require_known_precision
+from elf_lightning.training.requirements import OPTIONS, require_supported
 from elf_lightning.training.sharding import strategy_named
 
-# Options that would break "a batch is one step, and the step is the place in the data": the value that each keeps,
-# and what to use instead.
-_TAKEN_OVER = {
-    "accumulate_grad_batches": (1, "Accumulation follows from --data.batch_size and --model.micro_batch_size."),
-    "gradient_clip_val": (None, "Use --model.max_gradient_norm."),
-    "limit_train_batches": (None, "Use --trainer.max_steps."),
-    "limit_val_batches": (None, "Use --data.loss_rows and --evaluation.num_samples."),
-    "limit_test_batches": (None, "Use --evaluation.num_samples."),
-    "overfit_batches": (0.0, "Train on a small file."),
-    "fast_dev_run": (False, "Use --config smoke."),
-    "check_val_every_n_epoch": (None, "Use --trainer.val_check_interval, in steps."),
-    "enable_checkpointing": (False, "Checkpoints are always written: see the --checkpoints settings."),
-    "use_distributed_sampler": (False, "The data deals its own rows to the ranks."),
-}
-_DEFAULTS = {name: value for name, (value, _) in _TAKEN_OVER.items()} | {
+_DEFAULTS = {name: option.value for name, option in OPTIONS.items()} | {
     "val_check_interval": 1000,
     "log_every_n_steps": 50,
     "num_sanity_val_steps": 0,
@@ -48,7 +34,7 @@ def parse(stated: Settings, parser: Parser) -> Parsed:
     require(isinstance(stated, dict), "trainer must be a mapping of settings.")
     taken, settings = parser.arguments(parameters(Trainer), _DEFAULTS | stated, "trainer")
     options = {name: parameter.default for name, parameter in parameters(Trainer).items()} | taken
-    for name, (value, advice) in _TAKEN_OVER.items():
+    for name, (value, advice, _) in OPTIONS.items():
         require(options[name] == value, f"trainer.{name} cannot be changed. {advice}")
     require(type(options["val_check_interval"]) is int, "trainer.val_check_interval is a number of steps.")
     require(options["max_steps"] == -1 or options["max_steps"] > 0, "trainer.max_steps must be at least 1.")
@@ -100,7 +86,7 @@ def make_trainer(given: dict[str, Any], callbacks: list[Callback], training: boo
             )
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise ElfError(f"trainer: {first_line(error)}") from error
-    require_known_precision(trainer)
+    require_supported(trainer)
     return trainer
 
 

@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, ClassVar, Literal
 
 import torch
-from lightning.pytorch import LightningModule
+from lightning.pytorch import Callback, LightningModule
+from torch import Tensor
+from torch.distributed.fsdp import FSDPModule
 from torch.optim import Optimizer
 
 from elf_lightning.core.batch import Batch
 from elf_lightning.core.family import Family
-from elf_lightning.core.losses import Losses, mean_loss, means, total
+from elf_lightning.core.losses import Losses, has_terms, mean_loss, means, stacked, total, unstacked, weights_of
 from elf_lightning.core.network import TokenNetwork
 from elf_lightning.core.ranks import gather_or_raise
 from elf_lightning.core.sampling import BaseSampler
@@ -19,11 +22,13 @@ from elf_lightning.data.modules import RowDataModule
 from elf_lightning.inference.pipeline import Pipeline
 from elf_lightning.layers.compilation import accelerate, blocks_of, has_bf16
 from elf_lightning.runtime.errors import ElfError, require, require_positive
+from elf_lightning.settings.mappings import merge
 from elf_lightning.settings.parser import build
 from elf_lightning.settings.slots import class_and_arguments
 from elf_lightning.training.health import Step, StepWatch
+from elf_lightning.training.operations import STEPS_PER_COUNT, count_flops, rows_to_count
 from elf_lightning.training.optimizers import TOKEN_TABLES, Muon, NamedParameters, normalise_gradients, skip_unless
-from elf_lightning.training.requirements import require_a_row_for_each_rank, require_known_precision
+from elf_lightning.training.requirements import require_a_row_for_each_rank, require_supported, require_supported_class
 from elf_lightning.training.schedule import Schedule
 from elf_lightning.training.sharding import ShardedStrategy, accumulating
 from elf_lightning.training.shards import whole
@@ -51,8 +56,6 @@ class LanguageModel(StoredModel):
         seed: Seed of the initial weights, the order of the rows and all draws.
     """
 
-    #: The settings that the saved weights and moments depend on, so that no resume may change them.
-    fixed: ClassVar[tuple[str, ...]] = ("vocabulary", "optimizer.class_path", "optimizer.adam_for_unembedding")
     #: The settings that do not change what a run learns, so that any resume may change them.
     free: ClassVar[tuple[str, ...]] = ("micro_batch_size", "compile", "activation_checkpointing")
 
@@ -76,6 +79,7 @@ class LanguageModel(StoredModel):
             isinstance(class_and_arguments(optimizer)[0], type),
             "A checkpoint cannot describe a function as the optimizer. Give a class, or a functools.partial of one.",
         )
+        require_supported_class(class_and_arguments(optimizer)[0])
         # A bad setting should stop the run before its data is prepared.
         build(optimizer, {}, "model.optimizer", [("probe", torch.zeros(1, 1))])
         # A Lightning batch is a rank's part of a global batch, so steps mean the same on any hardware.
@@ -84,14 +88,18 @@ class LanguageModel(StoredModel):
         self.micro_batch_size, self.compile_blocks = micro_batch_size, compile
         self.activation_checkpointing = activation_checkpointing
         self.steps = StepWatch()
-        self.total_steps = math.inf
+        self.flops_per_row = 0.0  # as last counted
         self.held_out_losses: dict[str, float] = {}
         self._unwritten: dict[str, float] = {}
         self.is_updating = False  # while true, the weights, the moments and the average may not belong together
-        self._steps_done, self._predicted, self._has_met_trainer = 0, 0, False
+        self._first_step = self._predicted = 0
+
+    def configure_callbacks(self) -> list[Callback]:
+        require_supported(self.trainer)  # the first hook, before any callback has touched the model
+        return []
 
     def setup(self, stage: str) -> None:
-        data, self._has_met_trainer = self.trainer.datamodule, True  # type: ignore[attr-defined]
+        data = self.trainer.datamodule  # type: ignore[attr-defined]
         if stage == "predict" and data is None:
             return
         require(isinstance(data, RowDataModule), "Give the Trainer one of elf_lightning's DataModules.")
@@ -108,42 +116,80 @@ class LanguageModel(StoredModel):
     def configure_optimizers(self) -> Optimizer:
         return build(self.make_optimizer, {}, "model.optimizer", list(self.network.named_parameters()))
 
-    def steps_done(self) -> int:
-        return self._steps_done
+    @property
+    def lr(self) -> float:
+        """The peak learning rate. Lightning's rate finder sets it."""
+        return build(self.make_optimizer, {}, "model.optimizer", [("probe", torch.zeros(1, 1))]).defaults["lr"]
+
+    @lr.setter
+    def lr(self, lr: float) -> None:
+        kind, arguments = class_and_arguments(self.make_optimizer)
+        rates = {"lr": lr} | ({"adam_lr": arguments["adam_lr"] * lr / self.lr} if arguments.get("adam_lr") else {})
+        self.make_optimizer = partial(kind, **arguments | rates)
+        if self.provenance.settings:
+            self.provenance.adopt(merge(self.provenance.settings, {"model": {"optimizer": rates}}))
+        for optimizer in self.trainer.optimizers if self._trainer else ():
+            optimizer.defaults["lr"] = lr
+
+    def given_arguments(self) -> dict[str, Any]:
+        return super().given_arguments() | {"optimizer": self.make_optimizer}
+
+    @property
+    def flops_per_batch(self) -> float | None:
+        """Of a training step on one device, for Lightning's ThroughputMonitor."""
+        return self.flops_per_row * self.data.batch_size / self.trainer.world_size if self.trainer.training else None
 
     @property
     def bf16(self) -> bool:
-        return self.trainer.precision == "bf16-mixed"
+        return self._trainer is not None and self.trainer.precision == "bf16-mixed"
 
     @property
     def compiles(self) -> bool:
         return has_bf16(self.device) if self.compile_blocks is None else self.compile_blocks
 
     def on_fit_start(self) -> None:
-        require_known_precision(self.trainer)
+        require(not self.trainer.lr_scheduler_configs, "The model sets its own rate: give it a schedule instead.")
         # A Trainer that has taken steps before goes on with its run, and so with its average.
         if self.average and (self._stored_average or not (self.global_step and self.average.tensors)):
             self.average.start(self.network, self._stored_average)
         self._stored_average = {}
 
     def on_train_start(self) -> None:
-        self._steps_done, self.total_steps = self.global_step, self.trainer.estimated_stepping_batches
+        self._steps_done = self._first_step = self.global_step
+        if not self._steps_done:
+            self._operations = self.family.flops_to_prepare()
+        self.total_steps = self.trainer.estimated_stepping_batches
         require(self.total_steps < math.inf or not self.schedule.decay_share, "A decay needs max_steps or max_epochs.")
         self.family.start_training(self.total_steps)
         accelerate(self.network, self.bf16, self.compiles, self.activation_checkpointing)
         if self.teaching:
             accelerate(self.teaching.teacher.to(self.device), self.bf16, self.compiles)
-        (optimizer,) = self.trainer.optimizers  # the settings of this job beat those in a checkpoint
-        optimizer.param_groups[0].update(optimizer.defaults | {TOKEN_TABLES: list(self.network.token_tables)})
+        (optimizer,) = self.trainer.optimizers
+        optimizer.param_groups[0][TOKEN_TABLES] = list(self.network.token_tables)
+        if not self._is_rate_trial:
+            optimizer.param_groups[0].update(optimizer.defaults)  # the settings of this job beat a checkpoint's
+            self._set_next_rate()
+
+    @property
+    def _is_rate_trial(self) -> bool:
+        """Whether Lightning's rate finder is taking steps, which it will undo. It brings its own scheduler."""
+        return bool(self.trainer.lr_scheduler_configs)
+
+    def _set_next_rate(self) -> None:
+        """Ahead of the step, so that a callback that reads the optimizer sees the rate that will be used."""
+        (optimizer,) = self.trainer.optimizers
+        factor = self.schedule.factor(self._steps_done, self.total_steps, self.steps_per_epoch)
+        optimizer.param_groups[0]["lr"] = optimizer.defaults["lr"] * factor
 
     def forward(self, batch: Batch) -> Losses:
         """The losses of training rows. FSDP gathers the weights on the way in, so all use of them is inside."""
+        return self._losses(self.network, self._steps_done, batch)
+
+    def _losses(self, network: TokenNetwork, step: int, batch: Batch) -> Losses:
         if self.teaching is None:
-            return self.family.losses(self.network, batch, self.seed, self._steps_done)
+            return self.family.losses(network, batch, self.seed, step)
         lesson, teacher = self.teaching.lesson, self.teaching.teacher
-        return lesson.method.losses(
-            self.family, self.network, teacher, lesson.round, batch, self.seed, self._steps_done
-        )
+        return lesson.method.losses(self.family, network, teacher, lesson.round, batch, self.seed, step)
 
     def micro_batches(self, batch: Batch, device_type: str | None = None) -> list[Batch]:
         positions = _POSITIONS_PER_PASS.get(device_type or self.device.type, _POSITIONS_PER_PASS["cpu"])
@@ -155,35 +201,65 @@ class LanguageModel(StoredModel):
         """Lightning's autocast covers the whole step. Only the blocks want it, and they set their own."""
         return torch.autocast("cuda" if self.device.type == "cuda" else "cpu", enabled=False)
 
-    def training_step(self, batch: Batch) -> None:
+    def training_step(self, batch: Batch) -> Tensor:
         optimizer: Any = self.optimizers()
-        factor = self.schedule.factor(self._steps_done, self.total_steps, self.data.steps_per_epoch)
-        lr = optimizer.param_groups[0]["lr"] = optimizer.defaults["lr"] * factor
-        parts, sums = self.micro_batches(batch), torch.zeros((), device=self.device)
+        step, lr = self._steps_done, optimizer.param_groups[0]["lr"]
         with self._without_autocast():
-            for part in parts:
-                with accumulating(self.trainer, last=part is parts[-1]):
-                    losses = self(part)
-                    self.manual_backward(total(losses)[0])
-                sums = sums + torch.stack([torch.stack(pair) for pair in losses.values()]).detach()
-            sums = self.trainer.strategy.reduce(sums, reduce_op="sum")
-            losses = {name: (loss, weight) for name, (loss, weight) in zip(losses, sums, strict=True)}
+            losses = self._accumulate_gradients(self.micro_batches(batch))
             # The ranks have averaged gradients of sums. Dividing once, here, makes the split irrelevant.
-            scale = self.trainer.world_size / total(losses)[1]
-            norm = normalise_gradients(self.network.parameters(), scale, mean_loss(losses), self.max_gradient_norm)
+            loss, scale = mean_loss(losses), self.trainer.world_size / total(losses)[1]
+            norm = normalise_gradients(self.network.parameters(), scale, loss, self.max_gradient_norm)
             self.is_updating = True
             skip_unless(norm.isfinite(), optimizer.optimizer)
             optimizer.step()
             optimizer.zero_grad()
             self._steps_done += 1
+            if self._is_rate_trial:
+                self.trainer.lr_scheduler_configs[0].scheduler.step()
+                self.is_updating = False
+                return loss
             if self.average:
                 carried = self.teaching.lesson.carried_steps if self.teaching else 0
                 self.average.update(self.network, carried + self._steps_done)
             self.is_updating = False
+            self._set_next_rate()
+            if step == self._first_step or step % STEPS_PER_COUNT == 0:
+                self.flops_per_row = self.count_flops_per_row(step - step % STEPS_PER_COUNT)
+            self._operations += self.flops_per_row * self.data.batch_size
         self.steps.add(Step(self._steps_done, losses, norm, lr))
         if self.device.type == "cpu" or self.is_logging_step:  # on a GPU the host runs ahead in between
-            self.log_step("train", self.steps.latest() | {"epoch": self._steps_done / self.data.steps_per_epoch})
+            self.log_step("train", self.steps.latest() | {"epoch": self._steps_done / self.steps_per_epoch})
         self.log("step", torch.tensor(float(self._steps_done)))  # Lightning would log one step early
+        return loss
+
+    def _accumulate_gradients(self, parts: list[Batch]) -> Losses:
+        """Returns the losses of the global batch."""
+        sums, weights = torch.zeros((), device=self.device), None
+        for part in parts:
+            with accumulating(self.trainer, last=part is parts[-1]):
+                losses = self(part)
+                if part is parts[0] and has_terms(losses):
+                    weights = self._global_weights(losses, parts[1:])
+                self.manual_backward(total(losses, weights)[0])
+            sums = sums + stacked(losses)
+        return unstacked(self.trainer.strategy.reduce(sums, reduce_op="sum"), losses)
+
+    @torch.no_grad()
+    def _global_weights(self, first: Losses, later_parts: list[Batch]) -> dict[str, Tensor]:
+        """All terms go into one gradient, so their denominators must be known before the first backward pass."""
+        sums = stacked(first)
+        for part in later_parts:
+            sums = sums + stacked(self(part))
+        return weights_of(unstacked(self.trainer.strategy.reduce(sums, reduce_op="sum"), first))
+
+    def count_flops_per_row(self, step: int = 0) -> float:
+        """The operations of training on a row at that step. It needs no Trainer. Every rank must call this."""
+        network, batch = (
+            self._whole_copy({}),
+            rows_to_count(self.data.rows("train"), self.data.batch_size, self.seed, step),
+        )
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            return count_flops(partial(self._losses, network, step), batch, self.family.flops_to_prepare() > 0)
 
     @property
     def is_last_step(self) -> bool:
@@ -217,21 +293,26 @@ class LanguageModel(StoredModel):
 
         It is whole on each rank, so using it needs no communication under FSDP. Every rank must call this.
         """
-        network = self.network
         require(self.is_built, "This model has been neither trained nor loaded.")
-        if (self.average and self.average.tensors) or isinstance(self.trainer.strategy, ShardedStrategy):
-            tensors = network.state_dict() | (self.average.tensors if self.average else {})
-            network = empty_network(self.family, len(network.token_ids), self.tokenizer.special).eval()
-            network.load_state_dict({name: whole(t).to(self.device) for name, t in tensors.items()}, assign=True)
-        elif self.trainer.state.fn == "fit":
-            return network
+        average = self.average.tensors if self.average else {}
+        if average or isinstance(self, FSDPModule):
+            return self._whole_copy(average).eval()
+        if self._trainer and self.trainer.state.fn != "fit":
+            accelerate(self.network, self.bf16, self.compiles)
+        return self.network
+
+    def _whole_copy(self, replaced: dict[str, Tensor]) -> TokenNetwork:
+        """The network unsharded, with some tensors `replaced`. It shares the memory of weights that are whole."""
+        buffers = {name: buffer.clone() for name, buffer in self.network.named_buffers()}
+        tensors = {name: replaced.get(name, buffers.get(name, t)) for name, t in self.network.state_dict().items()}
+        network = empty_network(self.family, len(self.network.token_ids), self.tokenizer.special)
+        network.load_state_dict({name: whole(t).to(self.device) for name, t in tensors.items()}, assign=True)
         accelerate(network, self.bf16, self.compiles)
         return network
 
     def pipeline(self) -> Pipeline:
         """Generates with the model as it is now. Every rank must call this."""
-        network = self.evaluated_network() if self._has_met_trainer else self.network
-        return Pipeline(self.family, network, self.tokenizer, self.layout, self.sampler)
+        return Pipeline(self.family, self.evaluated_network(), self.tokenizer, self.layout, self.sampler)
 
     def validation_step(self, batch: Batch) -> None:
         self._measure(batch, "validation")
@@ -243,15 +324,15 @@ class LanguageModel(StoredModel):
         """The family's loss on fixed rows with fixed draws, so that it compares over steps."""
         network = self.evaluated_network()
 
-        def own_sums() -> list[dict[str, list[float]]]:
+        def losses_on_this_rank() -> list[Losses]:
             parts = (self._held_out_losses(network, part) for part in self.micro_batches(batch))
-            return [{name: torch.stack(pair).tolist() for name, pair in losses.items()} for losses in parts]
+            return [unstacked(stacked(losses).cpu(), losses) for losses in parts]
 
         with self._without_autocast():
-            parts = [part for rank in gather_or_raise(own_sums) for part in rank]
-        sums = {name: torch.tensor([part[name] for part in parts]).sum(0) for name in (parts[0] if parts else ())}
+            parts = [part for rank in gather_or_raise(losses_on_this_rank) for part in rank]
+        sums = unstacked(torch.stack([stacked(part) for part in parts]).sum(0), parts[0]) if parts else {}
         likelihood = sums.pop(_LIKELIHOOD, None)
-        self.held_out_losses = means({name: (loss, weight) for name, (loss, weight) in sums.items()}) if sums else {}
+        self.held_out_losses = means(sums) if sums else {}
         if likelihood is not None and likelihood[1] > 0:
             name = "perplexity" if self.family.likelihood == "exact" else "perplexity_bound"
             self.held_out_losses[name] = (likelihood[0].double() / likelihood[1]).exp().item()

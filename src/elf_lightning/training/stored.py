@@ -1,6 +1,7 @@
 """The half of the LightningModule that holds a model: building, describing, saving and loading it."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -11,13 +12,14 @@ from torch import Tensor
 
 from elf_lightning.core import family as seam
 from elf_lightning.core.network import TokenNetwork
+from elf_lightning.core.ranks import rank_and_count
 from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.data.layout import Layout
 from elf_lightning.data.modules import RowDataModule
 from elf_lightning.runtime.configurable import Configurable
 from elf_lightning.runtime.errors import ElfError, require, require_at_least
 from elf_lightning.settings.classes import name_of, parameters
-from elf_lightning.settings.mappings import Settings, lookup, without
+from elf_lightning.settings.mappings import Settings, differences, lookup, without
 from elf_lightning.settings.parser import Parser, build
 from elf_lightning.settings.recipe import find_family, overlays
 from elf_lightning.settings.slots import arguments, describe
@@ -26,6 +28,7 @@ from elf_lightning.training.average import WeightAverage
 from elf_lightning.training.distillation_round import DistillationRound, Teaching
 from elf_lightning.training.position import place_at_step
 from elf_lightning.training.provenance import Provenance
+from elf_lightning.training.requirements import is_spawning, searches_rate
 from elf_lightning.training.start import settle_tokenizer, starting_network
 from elf_lightning.weights import checkpoints
 from elf_lightning.weights.description import Description
@@ -34,6 +37,9 @@ from elf_lightning.weights.model import Weights, settings_of
 
 #: The module's arguments that an experiment states at its top, and not under `model`.
 OUTSIDE_MODEL = ("seed", "sampler")
+# What the place in the data and the draws depend on. The data itself is compared by its digest.
+_DEFINE_THE_ROWS = ("seed", "data.batch_size", "data.length", "data.source_length")
+_FROM_SPAWNED_RANK = "_spawned_checkpoint"
 
 
 class StoredModel(Configurable, LightningModule):
@@ -41,6 +47,8 @@ class StoredModel(Configurable, LightningModule):
 
     #: In a subclass for one family, that family. Its settings are then among the subclass's arguments.
     Family: ClassVar[type[seam.Family] | None] = None
+    #: The settings that the saved weights and moments depend on, so that no resume may change them.
+    fixed: ClassVar[tuple[str, ...]] = ("vocabulary", "optimizer.class_path", "optimizer.adam_for_unembedding")
 
     def __init__(
         self, family: seam.Family, vocabulary: Literal["tokenizer", "corpus"], sampler: BaseSampler | None, seed: int
@@ -55,7 +63,8 @@ class StoredModel(Configurable, LightningModule):
         self._weights: Weights | None = None
         self._data: RowDataModule | None = None
         self._stored_average: dict[str, Tensor] = {}
-        self._flops_per_row: float | None = None  # known once the model is ready to train
+        self._trains_on_data = False  # otherwise the model is described by the weights that it has loaded
+        self._steps_done, self._operations, self.total_steps = 0, 0.0, math.inf
 
     @classmethod
     def from_settings(cls, family: type[seam.Family], settings: Settings, parser: Parser) -> tuple[Self, Settings]:
@@ -112,7 +121,7 @@ class StoredModel(Configurable, LightningModule):
 
     def load(self, weights: Weights, resuming: bool = False, in_a_new_folder: bool = False) -> None:
         """Take these weights, to evaluate them, to start a run from them, or to continue theirs."""
-        self.network, self._weights, self._flops_per_row = weights.network(self.family), weights, None
+        self.network, self._weights, self._trains_on_data = weights.network(self.family), weights, False
         self.family.prepare(self.network, None, weights.tokenizer)
         if resuming:
             self.provenance.continue_from(weights, in_a_new_folder)
@@ -128,10 +137,10 @@ class StoredModel(Configurable, LightningModule):
         self, data: RowDataModule, training: bool, before_tokenising: Callable[[], None] = lambda: None
     ) -> None:
         """Agree on the tokenizer with this data, and make or widen the network where that is needed."""
-        if data is self._data and (self._flops_per_row is not None or not training):
+        if data is self._data and (self._trains_on_data or not training):
             return
         is_built = self.is_built
-        start = self._as_weights() if is_built and self._flops_per_row is not None else self._weights
+        start = self._as_weights() if is_built and self._trains_on_data else self._weights
         settle_tokenizer(self.family, data, start, may_add_bytes=training and self.teaching is None)
         self.family.check(data.tokenizer, data.layout.length)
         before_tokenising()
@@ -141,14 +150,9 @@ class StoredModel(Configurable, LightningModule):
             if not self.teaching:  # a student writes its teacher's tokens
                 self.network = starting_network(self.family, data, self.vocabulary == "corpus", self.seed, loaded)
             self.family.prepare(self.network, rows, data.tokenizer)
-            lesson = self.teaching and self.teaching.lesson
-            self._flops_per_row = (
-                lesson.method.flops_per_row(self.family, self.network, lesson.round, rows)
-                if lesson
-                else self.family.flops_per_row(self.network, rows)
-            )
-        elif self._flops_per_row is not None:  # what was trained on other data stays described by that
-            self._weights, self._flops_per_row = start, None
+            self._trains_on_data = True
+        elif self._trains_on_data:  # what was trained on other data stays described by that
+            self._weights, self._trains_on_data = start, False
             self.provenance.stored = start.description if start else None
         self._data = data
 
@@ -156,11 +160,15 @@ class StoredModel(Configurable, LightningModule):
         return Weights("This model", self.describe(), {}, self.data.tokenizer)
 
     @property
-    def flops_per_row(self) -> float:
-        return self._flops_per_row or 0.0
+    def steps_per_epoch(self) -> int:
+        """The data's, unless the Trainer's `limit_train_batches` makes an epoch shorter."""
+        limit, steps = self.trainer.limit_train_batches, self.data.steps_per_epoch
+        return max(1, min(steps, limit) if isinstance(limit, int) else int(steps * limit))
 
-    def steps_done(self) -> int:
-        raise NotImplementedError
+    @property
+    def fixed_settings(self) -> tuple[str, ...]:
+        """The settings, or their first parts, that no resume may change."""
+        return *_DEFINE_THE_ROWS, *(f"model.{name}" for name in (*self.family.defining, *self.fixed))
 
     def settings(self) -> Settings:
         """The experiment that gives this model and its data again."""
@@ -174,12 +182,10 @@ class StoredModel(Configurable, LightningModule):
 
     def describe(self) -> Description:
         """Tokens are counted as in the paper: epochs times the corpus."""
-        if self._flops_per_row is None:
+        if not self._trains_on_data:
             return self.provenance.of_stored()
-        rows, step = self.data.rows("train"), self.steps_done()
-        seen = step * self.data.batch_size
-        operations = seen * self._flops_per_row + self.family.flops_to_prepare()
-        cost = {"tokens": seen * rows.tokens / len(rows), "operations": operations}
+        rows, step = self.data.rows("train"), self._steps_done
+        cost = {"tokens": step * self.data.batch_size * rows.tokens / len(rows), "operations": self._operations}
         family, layout, measured = name_of(type(self.family)), asdict(self.data.layout), self.family.measured()
         own = Description(self.provenance.settings or self.settings(), family, layout, step, measured, cost)
         return self.provenance.completed(replace(own, data_digest=rows.digest))
@@ -191,9 +197,9 @@ class StoredModel(Configurable, LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["elf"] = self.describe().to_json()
-        checkpoint["tokenizer"] = checkpoints.pack_tokenizer(self.data.tokenizer)
+        checkpoint["tokenizer"] = checkpoints.pack_tokenizer(self.tokenizer)
         checkpoint["frozen"] = self.family.frozen_tensors()
-        checkpoint["ema"] = self.average.on_host(self.trainer.is_global_zero) if self.average else {}
+        checkpoint["ema"] = self.average.on_host(rank_and_count()[0] == 0) if self.average else {}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         training = self.trainer.state.fn == "fit"
@@ -209,8 +215,36 @@ class StoredModel(Configurable, LightningModule):
             f"The training data has changed since {weights.name} was saved, so that run cannot continue. "
             "To start a new run from its weights, use load_from_checkpoint.",
         )
-        if not self.provenance.settings:
+        require(
+            not searches_rate(self.trainer) or Path(weights.name).name.startswith(".lr_find"),  # its own, to undo it
+            "LearningRateFinder would lose the checkpoint's step and optimizer. Continue the run without it.",
+        )
+        description = weights.description
+        if self._weights is None or not self.provenance.settings:  # otherwise a command has checked and loaded it
             weights.network(self.family)  # refuses a model of another shape or encoder
+            changed = differences(description.settings, self.describe().settings)
+            fixed = [change for key, change in changed.items() if key.startswith(self.fixed_settings)]
+            require(not fixed, f"The run in {weights.name} cannot continue with {'; '.join(fixed)}.")
             self.provenance.continue_from(weights)
-        self._stored_average = checkpoint["ema"]
-        place_at_step(checkpoint, self.data.steps_per_epoch)
+        self._steps_done, self._operations = checkpoint["global_step"], description.cost.get("operations", 0.0)
+        epochs, steps = (lookup(description.settings, f"trainer.max_{unit}") or 0 for unit in ("epochs", "steps"))
+        self.total_steps = min((n for n in (epochs * self.steps_per_epoch, steps) if n > 0), default=math.inf)
+        self._stored_average = checkpoint["ema"] if self._steps_done else {}
+        place_at_step(checkpoint, self.steps_per_epoch)
+
+    def teardown(self, stage: str) -> None:
+        """A spawned rank sends only its `state_dict` back to a model that has no network yet, so the rest joins it."""
+        if stage == "fit" and is_spawning(self.trainer):
+            checkpoint: dict[str, Any] = {"average": self.average and (self.average.decay, self.average.warmup)}
+            self.on_save_checkpoint(checkpoint)
+            self.register_state_dict_post_hook(lambda _, state, *__: state.update({_FROM_SPAWNED_RANK: checkpoint}))
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *positional: Any, **named: Any) -> Any:
+        if checkpoint := state_dict.get(_FROM_SPAWNED_RANK):
+            state_dict = {name: tensor for name, tensor in state_dict.items() if name != _FROM_SPAWNED_RANK}
+            self._data = None
+            self.load(weights_in(checkpoint | {"state_dict": state_dict}, "This model", raw=True), resuming=True)
+            if checkpoint["average"]:
+                self.average = WeightAverage(*checkpoint["average"])
+                self.average.start(self.network, checkpoint["ema"])
+        return super().load_state_dict(state_dict, *positional, **named)
