@@ -131,7 +131,7 @@ def sample(case: Case, device: torch.device) -> dict[str, float]:
         pipeline(**request, batch_size=case["rows"], progress=False)
         seconds.append(time.perf_counter() - start)
     denoise, decode, logits = pass_flops(network, layout.length)
-    flops = case["rows"] * ((sampler.passes() - 1) * denoise + decode + logits)
+    flops = case["rows"] * ((1 + layout.has_source) * sampler.steps * denoise + decode + logits)
     return {"seconds": statistics.median(seconds[case["warmup"] :]), "flops": flops}
 
 

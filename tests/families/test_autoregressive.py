@@ -85,6 +85,17 @@ def test_a_wide_beam_finds_the_most_likely_output():
 
 
 @torch.no_grad()
+def test_eos_ends_only_an_output_that_is_among_the_beams():
+    network, given = s.random_network(FAMILY), s.random_rows((3, 1, 2, 4) * 5)
+    network.unembedding.bias[1] -= 1.5
+    rows, starts = torch.arange(20), given.is_source.sum(1)
+    logits = network.unembedding(network(network.shifted(given.tokens)))[rows, starts]
+    is_outside = (logits > logits[:, [1]]).sum(1) >= 2
+    first = FAMILY.sample(network, given, ARSampler(0, beams=2, length_penalty=0), s.rngs_of(given))[rows, starts]
+    assert is_outside.sum() > 10 and (first[is_outside] != 1).all()
+
+
+@torch.no_grad()
 def test_a_beam_search_does_not_depend_on_the_batch():
     network, given, sampler = s.random_network(FAMILY), s.random_rows(), ARSampler(0, beams=3)
     alone = torch.cat([FAMILY.sample(network, row, sampler, s.rngs_of(row)) for row in given.split(1)])

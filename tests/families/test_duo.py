@@ -102,7 +102,7 @@ def test_sampling_takes_the_recorded_steps(name):
         write(network, states[0], values["is_source"], sampler, uniforms.__next__, end), values["sample"]
     )
     assert torch.equal(torch.stack(network.inputs), states)
-    assert len(network.inputs) == values["passes"] == sampler.passes(8, 8)
+    assert len(network.inputs) == values["passes"]
 
 
 @pytest.mark.parametrize("name", ["loss_text", "loss_pairs"])

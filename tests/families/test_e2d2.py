@@ -202,9 +202,3 @@ def test_only_the_released_masks_let_a_position_see_its_token(released_masks, st
         other = s.with_other_token(batch, 0, position).tokens
         seen.append(not torch.equal(network(x, z, *masks)[0, position], network(other, z, *masks)[0, position]))
     assert any(seen) == leaks
-
-
-def test_passes_are_counted_up_to_the_block_with_the_eos():
-    sampler = E2D2Sampler(rule="confidence", steps=3)
-    assert [FAMILY.passes(sampler, written, 10) for written in (1, 4, 5, 10)] == [3, 3, 6, 8]
-    assert FAMILY.passes(E2D2Sampler(steps=2), 2, 2) == 1.5  # half of the time, one step reveals both positions

@@ -56,10 +56,6 @@ def test_time_grids():
     assert Sampler(steps=4, time_grid="uniform").times(rngs).tolist() == [[0, 0.25, 0.5, 0.75, 1]] * 2
 
 
-def test_passes_count_both_guidance_passes_and_the_decoding():
-    assert (Sampler(steps=8).passes(), Sampler(steps=8, source_guidance=2).passes()) == (9, 17)
-
-
 @pytest.mark.parametrize(
     "bad", [{"steps": 0}, {"steps": 2.5}, {"gamma": -1}, {"guidance": float("nan")}, {"rule": "x"}]
 )

@@ -36,20 +36,17 @@ def test_the_users_text_comes_back_exactly_in_any_batch(writer):
 
 def test_a_gap_has_its_tokens_and_a_range_varies_with_the_sample(writer):
     (batch,) = writer.stream(range(12), ["<gap:1-4> Zebra"] * 12, batch_size=12)
-    rows = [
-        writer._requests(["<gap:1-4> Zebra"], False, False)[0].prompt.lay_out(row_rng(Purpose.PROMPTS, 0, i), 1)
-        for i in range(12)
+    texts = [[writer.tokenizer.decode([s.tokens[:n]])[0].rstrip(" ") + " Zebra" for n in range(5)] for s in batch]
+    lengths = [
+        [sample.text.startswith(text) for text in row].index(True) for sample, row in zip(batch, texts, strict=True)
     ]
-    assert {row.count(None) for row in rows} == {1, 2, 3, 4}
-    for sample, row in zip(batch, rows, strict=True):
-        assert sample.text.startswith(writer.tokenizer.decode([sample.tokens[: row.count(None)]])[0] + " Zebra")
+    assert set(lengths) == {1, 2, 3, 4}
 
 
 def test_a_text_that_ends_within_its_last_gap_does_not_go_on(writer):
     tokenizer = writer.tokenizer
-    prompt, eos = Prompt.of("the <gap:2>", tokenizer, 32), tokenizer.special.eos
-    row, tokens = prompt.lay_out(row_rng(Purpose.PROMPTS, 0, 0), eos), tokenizer.encode(["the dog", "cat"])
-    assert prompt.text(row, [*tokens[0], eos, *tokens[1]], tokenizer, False) == "the dog"
+    prompt, tokens = Prompt.of("the <gap:2>", tokenizer, 32), tokenizer.encode(["the dog", "cat"])
+    assert prompt.text([*tokens[0], tokenizer.special.eos, *tokens[1]], tokenizer, False) == "the dog"
 
 
 def test_a_prompt_and_its_guidance_change_the_sample(writer):
@@ -82,11 +79,11 @@ def test_a_bad_prompt_gets_one_message(runs, flags, message):
 
 
 def test_a_file_of_prompts_gives_several_outputs_for_each(runs, writer):
-    Path("in.txt").write_text("the dog\na <gap:2> tree\n")
+    Path("in.txt").write_text("the dog \r\na <gap:2> tree\n")
     elf("generate", "--weights", runs["text"], "--input", "in.txt", "--num_samples", 2, "--output", "out.jsonl")
     rows = records("out.jsonl")
-    assert [row["prompt"] for row in rows] == ["the dog"] * 2 + ["a <gap:2> tree"] * 2
-    assert [row["generated"] for row in rows] == writer(["the dog", "a <gap:2> tree"], num_samples=2)
+    assert [row["prompt"] for row in rows] == ["the dog "] * 2 + ["a <gap:2> tree"] * 2
+    assert [row["generated"] for row in rows] == writer(["the dog ", "a <gap:2> tree"], num_samples=2)
     assert len({row["generated"] for row in rows}) == 4
 
 
@@ -108,10 +105,10 @@ def test_without_starting_noise_the_ode_has_one_answer(runs):
     assert list(map(len, map(set, answers))) == [1, 3]
 
 
-def test_rewriting_goes_from_the_text_itself_to_a_new_sample(writer):
-    first, second = "the red dog sees a cat", "a man sleeps"
-    assert writer([first], rewrite=1.0) == writer([second], rewrite=1.0) == writer()
-    assert writer([first], rewrite=0.0) == writer([first], rewrite=0.0, seed=1) != writer([second], rewrite=0.0)
+def test_rewriting_at_1_leaves_only_the_length(writer):
+    first, second = "the red dog sees the cat", "the man sees the small tree"
+    assert writer([first], rewrite=1.0) == writer([second], rewrite=1.0) != writer([first], rewrite=1.0, seed=1)
+    assert writer([first], rewrite=0.01) != writer([second], rewrite=0.01)
 
 
 def test_hidden_tokens_reach_neither_the_given_embeddings_nor_a_sample(writer):

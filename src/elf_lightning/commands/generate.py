@@ -89,7 +89,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
     require(name == "source" or not options.source, "This model takes no source. Give it a text with --prompt.")
     require(name == "prompt" or not options.prompt, "This model was trained on pairs. Give it a --source.")
     if options.input:
-        given = read_texts(options.input, options.source_column, name)
+        given = read_texts(options.input, options.source_column, name, keep_spaces=name == "prompt")
         require(any(given), f"{options.input} is empty.")
     each = options.num_samples or 1
     require_at_least(1, num_samples=each * len(given or [""]))

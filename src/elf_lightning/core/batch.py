@@ -10,7 +10,7 @@ from torch import Tensor
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     """Copy without making the host wait for the work that the device has queued."""
     if device.type == "cuda" and tensor.device.type == "cpu":
-        return tensor.pin_memory().to(device, non_blocking=True)
+        return tensor.contiguous().pin_memory().to(device, non_blocking=True)  # an expanded tensor cannot be pinned
     return tensor.to(device)  # on Apple's MPS, a non-blocking copy of a temporary tensor can read freed memory
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from elf_lightning.core.batch import Batch
+from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.core.losses import Losses
 from elf_lightning.core.network import TokenNetwork
 from elf_lightning.core.rounds import Rounds
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 NetworkT = TypeVar("NetworkT", bound=TokenNetwork)
 SamplerT = TypeVar("SamplerT", bound=BaseSampler)
+#: In `token_logits`, a token that is lowered by this much is taken only if no other fits.
+RULED_OUT = 60.0
 
 
 class Family(Configurable, ABC, Generic[NetworkT, SamplerT]):
@@ -97,9 +99,20 @@ class Family(Configurable, ABC, Generic[NetworkT, SamplerT]):
         require(not extras.trajectory, f"{self.name} models show no trajectory.")
         return [self.sample(network, given, sampler, rngs)]
 
-    def passes(self, sampler: SamplerT, written: int, room: int) -> float:
-        """As `BaseSampler.passes`. A family whose count depends on the model too works it out here."""
-        return sampler.passes(written, room)
+    def token_logits(
+        self, network: NetworkT, given: Batch, where: Tensor, sampler: SamplerT, rngs: Sequence[np.random.Generator]
+    ) -> Tensor:
+        """(B, V) what the given tokens suggest for each row's one position `where`. A prompt's last token grows by it.
+
+        By default it is the token that a whole sample has there. Most families can tell more, in one pass.
+        """
+        tokens = self.sample(network, given, sampler, rngs)[to_device(where, network.device)]
+        return torch.where(network.token_ids == tokens[:, None], 0.0, -RULED_OUT)
+
+    @property
+    def reads_any_token(self) -> bool:
+        """Otherwise the network reads a token that is not among its `token_ids` as the unknown token."""
+        return False
 
     def negative_log_likelihood(self, network: NetworkT, batch: Batch, seed: int) -> tuple[Tensor, Tensor]:
         """In nats, summed over the batch, and the number of tokens that it is for."""

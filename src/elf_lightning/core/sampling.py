@@ -23,9 +23,14 @@ class BaseSampler(Configurable):
     def __post_init__(self) -> None:
         require_at_least(1, candidates=self.candidates)
 
-    def passes(self, written: int, room: int) -> float:
-        """Network passes for one output of `written` tokens (its EOS included), in `room` free positions."""
+    @property
+    def cached_rows(self) -> int:
+        """The rows that one sample holds in the network's cache. The default batch is that much smaller."""
         return 1
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        """The (N, V) chances with which this sampler picks a token."""
+        return logits.softmax(-1)
 
     def fixed_by(self) -> str | None:
         """The setting, in words, with which this sampler draws nothing and so has one outcome."""

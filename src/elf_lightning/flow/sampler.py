@@ -106,10 +106,6 @@ class Sampler(BaseSampler):
     def unconditional(self) -> Self:
         return replace(self, source_guidance=1.0)
 
-    def passes(self, written: int = 0, room: int = 0) -> int:
-        """Network passes per sample, the decoding pass included."""
-        return self.steps * (1 if self.source_guidance == 1 else 2) + 1
-
     def times(self, rngs: Sequence[np.random.Generator]) -> Tensor:
         """(B, steps + 1): one grid for each sample's random stream."""
         if self.time_grid == "uniform":

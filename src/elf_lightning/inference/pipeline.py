@@ -1,11 +1,13 @@
 """A trained model to text, without a Trainer."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 from tqdm import tqdm
@@ -13,10 +15,12 @@ from tqdm import tqdm
 from elf_lightning.core.consensus import consensus
 from elf_lightning.core.family import Family
 from elf_lightning.core.network import TokenNetwork
+from elf_lightning.core.passes import counting_passes
 from elf_lightning.core.randomness import Purpose, row_rng
 from elf_lightning.core.sampling import BaseSampler, Extras
 from elf_lightning.data.layout import Layout
-from elf_lightning.inference.requests import Request, RequestRows
+from elf_lightning.inference.healing import Healer
+from elf_lightning.inference.requests import Request, RequestRows, as_texts
 from elf_lightning.layers.compilation import accelerate, has_bf16
 from elf_lightning.runtime.errors import ElfError, first_line, require, require_at_least, require_within
 from elf_lightning.settings.parser import Parser
@@ -28,6 +32,7 @@ from elf_lightning.weights.rebuilding import rebuild
 Precision = Literal["32-true", "bf16-mixed"]
 _POSITIONS_PER_BATCH = {"cuda": 65536, "cpu": 2048}
 _OPERATIONS_WORTH_COMPILING = 3e16  # minutes of work for a large GPU, where compiling takes about one
+_MOST_WORDS_NAMED = 20
 
 
 @dataclass(frozen=True)
@@ -109,7 +114,7 @@ class Pipeline:
 
     def __call__(
         self,
-        sources: str | Sequence[str] | None = None,
+        sources: str | Iterable[str] | None = None,
         *,
         num_samples: int | None = None,
         sampler: BaseSampler | Mapping[str, Any] | None = None,
@@ -130,21 +135,19 @@ class Pipeline:
             rewrite: Instead of continuing `sources`, noise them this far, from 0 to 1, and denoise them again.
             noise: A standard normal (rows, L, D) tensor, in place of the noise that the samples start from.
         """
-        require_at_least(1, num_samples=num_samples)
-        if sources is not None:
-            sources = [sources] if isinstance(sources, str) else list(sources)
-            sources = [text for text in sources for _ in range(num_samples or 1)]
-        count = len(sources) if sources is not None else num_samples or (1 if noise is None else len(noise))
-        sampler = self.sampler_for(sampler, sources is not None and rewrite is None)
-        sampler = sampler if candidates is None else replace(sampler, candidates=candidates)
-        sampler.warn_if_alike(num_samples or 1)
-        batches = self.stream(range(count), sources, sampler, seed, batch_size, noise, rewrite=rewrite)
-        texts: list[str] = []
-        with tqdm(total=count, desc="Sampling", unit=" samples", disable=not progress, delay=1) as bar:
-            for batch in batches:
-                texts += [sample.text for sample in batch]
-                bar.update(len(batch))
-        return texts
+        batches = self.stream(
+            None,
+            sources,
+            sampler,
+            seed,
+            batch_size,
+            noise,
+            rewrite=rewrite,
+            num_samples=num_samples,
+            candidates=candidates,
+            progress=progress,
+        )
+        return [sample.text for batch in batches for sample in batch]
 
     @property
     def rows_at_a_time(self) -> int:
@@ -152,20 +155,20 @@ class Pipeline:
         positions = _POSITIONS_PER_BATCH.get(self.network.device.type, _POSITIONS_PER_BATCH["cpu"])
         return max(1, positions // self.layout.length)
 
-    def sampler_for(self, asked: BaseSampler | Mapping[str, Any] | None, conditioned: bool) -> BaseSampler:
-        """The model's own sampler, with the settings that `asked` states."""
+    def sampler_for(self, settings: BaseSampler | Mapping[str, Any] | None, conditioned: bool) -> BaseSampler:
+        """The model's own sampler, with the `settings` that are stated."""
         sampler = self.sampler if conditioned else self.sampler.unconditional()
-        if isinstance(asked, Mapping):
-            sampler = Parser().parse(type(sampler), dict(asked), "sampler", sampler).value
-        elif asked is not None:
-            sampler = asked.over(sampler)
+        if isinstance(settings, Mapping):
+            sampler = Parser().parse(type(sampler), dict(settings), "sampler", sampler).value
+        elif settings is not None:
+            sampler = settings.over(sampler)
         sampler.check(conditioned)
         return sampler
 
     def stream(
         self,
-        indices: Sequence[int],
-        sources: Sequence[str] | None = None,
+        indices: str | Iterable[str] | Sequence[int] | None = None,
+        sources: str | Iterable[str] | None = None,
         sampler: BaseSampler | Mapping[str, Any] | None = None,
         seed: int = 0,
         batch_size: int | None = None,
@@ -173,52 +176,89 @@ class Pipeline:
         trajectory: bool = False,
         rewrite: float | None = None,
         warn: bool = True,
+        *,
+        num_samples: int | None = None,
+        candidates: int | None = None,
+        progress: bool = False,
+        heal: bool = True,
     ) -> Iterator[list[Sample]]:
-        """Yield the samples with these numbers, batch by batch. `sources` and `noise` have one entry for each."""
+        """Yield samples batch by batch. It takes what a call takes, with the sources first.
+
+        Args:
+            indices: The sources. Or else the numbers of the samples, for each of which `sources` has one entry.
+            trajectory: Also decode the prediction after each step.
+            warn: Say what the model cannot read.
+            heal: Let a prompt's last token grow. Turn it off for prompts that were cut between tokens.
+        """
         require_at_least(0, seed=seed)
-        require_at_least(1, batch_size=batch_size)
+        require_at_least(1, batch_size=batch_size, num_samples=num_samples)
         require_within(0, 1, rewrite=rewrite)
-        own = self.sampler_for(sampler, sources is not None and rewrite is None)
-        requests = self._requests(sources, rewrite is not None, warn)
+        numbers, texts = _numbers_and_texts(indices, sources, num_samples, noise)
+        conditioned = texts is not None and rewrite is None
+        chosen = self.sampler_for(sampler, conditioned)
+        chosen = chosen if candidates is None else replace(chosen, candidates=candidates)
+        chosen.check(conditioned)
+        chosen.warn_if_alike(num_samples or 1)
+        healer = Healer(self.family, self.network, self.tokenizer, self.layout) if heal else None
+        requests = self._requests(texts, rewrite) if texts is not None else self._without_sources(numbers, rewrite)
+        if warn and texts:
+            self._warn_of_losses(texts, requests, healer)
         for name, given in ("sources", requests), ("noise", noise):
-            require(given is None or len(given) == len(indices), f"{name} must have one row for each sample.")
-        require(noise is None or own.candidates == 1, "Candidates would all be the same from given noise.")
-        self._compile_for(len(indices), own)
-        rows = batch_size or self.rows_at_a_time
+            require(given is None or len(given) == len(numbers), f"{name} must have one row for each sample.")
+        require(noise is None or chosen.candidates == 1, "Candidates would all be the same from given noise.")
+        self._compile_for(len(numbers), chosen)
+        rows = batch_size or max(1, self.rows_at_a_time // chosen.cached_rows)
 
         def batches() -> Iterator[list[Sample]]:
-            size = max(1, rows // own.candidates)
-            for part in (slice(start, start + size) for start in range(0, len(indices), size)):
-                extras = Extras(noise if noise is None else noise[part], rewrite, trajectory)
-                asked = requests[part] if requests else [Request()] * len(indices[part])
-                yield self._sample(indices[part], asked, own, seed, extras, rows)
+            size = max(1, rows // chosen.candidates)
+            with tqdm(total=len(numbers), desc="Sampling", unit=" samples", disable=not progress, delay=1) as bar:
+                for part in (slice(start, start + size) for start in range(0, len(numbers), size)):
+                    extras = Extras(noise if noise is None else noise[part], rewrite, trajectory)
+                    yield self._sample(numbers[part], requests[part], chosen, seed, extras, healer, rows)
+                    bar.update(len(numbers[part]))
 
         return batches()
 
-    def _requests(self, sources: Sequence[str] | None, rewrite: bool, warn: bool) -> list[Request] | None:
-        layout = self.layout
-        require(not (rewrite and layout.has_source), "A model of pairs cannot rewrite a text.")
-        if sources is None:
-            require(not layout.has_source, "This model was trained on pairs and needs a source (--source or --input).")
-            require(not rewrite, "Rewriting needs a text (--prompt or --input).")
-            return None
-        require(all(isinstance(text, str) for text in sources), "Sources and prompts must be strings.")
-        requests = Request.all_of(sources, self.tokenizer, layout, rewrite)
+    def _without_sources(self, numbers: Sequence[int], rewrite: float | None) -> list[Request]:
+        require(not self.layout.has_source, "This model was trained on pairs and needs a source (--source or --input).")
+        require(rewrite is None, "Rewriting needs a text (--prompt or --input).")
+        return [Request()] * len(numbers)
+
+    def _requests(self, texts: list[str], rewrite: float | None) -> list[Request]:
+        require(rewrite is None or not self.layout.has_source, "A model of pairs cannot rewrite a text.")
+        requests = Request.all_of(texts, self.tokenizer, self.layout, rewrite)
         require(
             self.family.fills_gaps or all(not r.prompt or r.prompt.template.is_prefix for r in requests),
             f"{self.family.name} models write from left to right: they continue a prompt, but cannot fill a gap.",
         )
-        if warn and (cut := sum(len(r.source or ()) > layout.source_length for r in requests)):
-            message = f"{cut} of {len(requests)} sources were cut to the model's {layout.source_length} tokens."
-            warnings.warn(message, stacklevel=4)
-        if warn and (lost := self.tokenizer.unreadable(sources)):
-            warnings.warn(f"The model's tokenizer cannot read these characters: {lost[:80]!r}", stacklevel=4)
         return requests
 
+    def _warn_of_losses(self, texts: list[str], requests: list[Request], healer: Healer | None) -> None:
+        """Name what of the user's texts does not reach the model."""
+        limit, known, messages = self.layout.source_length, set(self.network.token_ids.tolist()), []
+        if cut := sum(len(request.source) > limit for request in requests):
+            messages.append(f"{cut} of {len(requests)} sources were cut to the model's {limit} tokens.")
+        if lost := self.tokenizer.unreadable(texts):
+            messages.append(f"The model's tokenizer cannot read these characters: {lost[:80]!r}")
+        rows: list[list[int]] = []  # those that pass through the network's own vocabulary
+        for request in dict(zip(texts, requests, strict=True)).values():
+            if request.draft:
+                rows += [request.draft] * (request.output is None)
+            elif not self.family.reads_any_token:
+                prompt = end.stem if healer and (end := healer.open_end(request.prompt)) else request.prompt
+                rows += prompt.ids if prompt else [request.source[:limit]]
+        if words := self.tokenizer.unknown_words(rows, known):
+            named = ", ".join(f"{word[:40]!r}" for word in words[:_MOST_WORDS_NAMED])
+            more = f" and {len(words) - _MOST_WORDS_NAMED:,} more" if len(words) > _MOST_WORDS_NAMED else ""
+            loss = "write" if self.family.reads_any_token else "read"
+            messages.append(f"The model knows only the tokens of its training data, and cannot {loss} {named}{more}.")
+        for message in messages:
+            warnings.warn(message, stacklevel=4)
+
     def _compile_for(self, samples: int, sampler: BaseSampler) -> None:
-        length, weights = self.layout.length, sum(p.numel() for p in self.network.parameters())
-        passes = samples * sampler.candidates * self.family.passes(sampler, 1, length)
-        if self._may_compile and 2 * weights * length * passes >= _OPERATIONS_WORTH_COMPILING:
+        weights = sum(weight.numel() for weight in self.network.parameters())
+        positions = samples * sampler.candidates * getattr(sampler, "steps", 1) * self.layout.length  # roughly
+        if self._may_compile and 2 * weights * positions >= _OPERATIONS_WORTH_COMPILING:
             self._may_compile = False
             accelerate(self.network, self._bf16, compile_blocks=True)
 
@@ -229,29 +269,60 @@ class Pipeline:
         sampler: BaseSampler,
         seed: int,
         extras: Extras,
+        healer: Healer | None,
         rows: int,
     ) -> list[Sample]:
         count = sampler.candidates
         draws = [(index, k, request) for index, request in zip(indices, requests, strict=True) for k in range(count)]
         parts = (draws[start : start + rows] for start in range(0, len(draws), rows))
-        drawn = [sample for part in parts for sample in self._draw(part, sampler, seed, extras)]
+        drawn = [sample for part in parts for sample in self._draw(part, sampler, seed, extras, healer)]
         groups = [drawn[start : start + count] for start in range(0, len(drawn), count)]
         best = [group[consensus([sample.text for sample in group]) if count > 1 else 0] for group in groups]
-        return [replace(own, passes=sum(s.passes for s in group)) for own, group in zip(best, groups, strict=True)]
+        return [replace(one, passes=sum(s.passes for s in group)) for one, group in zip(best, groups, strict=True)]
 
     @torch.no_grad()
     def _draw(
-        self, draws: list[tuple[int, int, Request]], sampler: BaseSampler, seed: int, extras: Extras
+        self,
+        draws: list[tuple[int, int, Request]],
+        sampler: BaseSampler,
+        seed: int,
+        extras: Extras,
+        healer: Healer | None,
     ) -> list[Sample]:
         """One sample for each (number, candidate, request). The first candidate is the sample without candidates."""
-        indices, _, requests = zip(*draws, strict=True)
-        rows = RequestRows(requests, indices, seed, self.tokenizer, self.layout)
+        indices, healing_passes = [index for index, _, _ in draws], [0.0] * len(draws)
+        requests = [request.for_sample(seed, index) for index, _, request in draws]
+        if healer and any(request.prompt for request in requests):
+            rngs = [row_rng(Purpose.PROMPTS, seed, index, k) for index, k, _ in draws]
+            requests, healing_passes = healer.heal(requests, sampler, rngs)
+        rows = RequestRows(requests, indices, self.tokenizer, self.layout)
         rngs = [row_rng(Purpose.SAMPLING, seed, index, *([k] if k else [])) for index, k, _ in draws]
-        *steps, tokens = (t.tolist() for t in self.family.sample_with(self.network, rows.batch, sampler, rngs, extras))
-        paths, samples = [rows.texts(step) for step in steps], []
+        with counting_passes(self.network, len(draws)) as counter:
+            *steps, tokens = (
+                y.tolist() for y in self.family.sample_with(self.network, rows.batch, sampler, rngs, extras)
+            )
+        passes, paths, samples = counter.passes(), [rows.texts(step) for step in steps], []
+        if not any(passes) and hasattr(sampler, "passes"):  # it works on the network's parts, and states its count
+            passes = [sampler.passes(*rows.written_and_room(i, row)) for i, row in enumerate(tokens)]
         for i, (index, request, text) in enumerate(zip(indices, requests, rows.texts(tokens), strict=True)):
-            passes = self.family.passes(sampler, *rows.written_and_room(i, tokens[i]))
-            is_cut = len(request.source or ()) > self.layout.source_length
-            text = "" if request.is_blank else text  # so that a file's blank lines stay blank
-            samples.append(Sample(index, text, tokens[i], is_cut, [path[i] for path in paths] or None, passes))
+            is_cut, trajectory = len(request.source) > self.layout.source_length, [path[i] for path in paths] or None
+            samples.append(Sample(index, text, tokens[i], is_cut, trajectory, healing_passes[i] + passes[i]))
         return samples
+
+
+def _numbers_and_texts(
+    first: Any, sources: Any, num_samples: int | None, noise: Tensor | None
+) -> tuple[Sequence[int], list[str] | None]:
+    """Each sample's number and text. The `first` argument of `stream` may be either."""
+    is_numbers = isinstance(first, range) or (
+        isinstance(first, list | tuple | np.ndarray) and len(first) and all(isinstance(i, Integral) for i in first)
+    )
+    if is_numbers or (first is not None and sources is not None):
+        require(is_numbers or not len(first), "Give the sources once.")
+        require(num_samples is None, "Give either the numbers of the samples or num_samples.")
+        return first, None if sources is None else as_texts(sources)
+    if first is None and sources is None:
+        return range(num_samples or (1 if noise is None else len(noise))), None
+    texts = as_texts(sources if first is None else first)
+    require_at_least(0, num_samples=len(texts) * (num_samples or 1))
+    return range(len(texts) * (num_samples or 1)), [text for text in texts for _ in range(num_samples or 1)]

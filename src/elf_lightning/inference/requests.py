@@ -1,74 +1,103 @@
 """From sources, prompts or drafts to rows for a family's sampler, and from its tokens back to text."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-import numpy as np
 import torch
 
 from elf_lightning.core.batch import Batch
 from elf_lightning.core.randomness import Purpose, row_rng
 from elf_lightning.data.layout import Layout
-from elf_lightning.inference.templates import Prompt
-from elf_lightning.runtime.errors import require
+from elf_lightning.inference.templates import Prompt, without_nul
+from elf_lightning.runtime.errors import ElfError, require
 from elf_lightning.tokenizer import Tokenizer
+
+
+def as_texts(sources: Any) -> list[str]:
+    """The texts of a string, of any sequence of strings, or of a data frame with one column."""
+    if isinstance(sources, str):
+        return [sources]
+    if hasattr(sources, "columns") and hasattr(sources, "to_numpy"):  # iterating over a frame gives its column names
+        require(sources.shape[1] == 1, f"The table has {sources.shape[1]} columns. Give the one with the texts.")
+        sources = [row[0] for row in sources.to_numpy()]
+    if isinstance(sources, Mapping | Set | bytes) or not isinstance(sources, Iterable):
+        raise ElfError(f"Give sources and prompts as a list of strings, not as a {type(sources).__name__}.")
+    texts = list(sources)
+    for i, text in enumerate(texts):
+        require(isinstance(text, str), f"Sources and prompts must be strings, and number {i} is {text!r:.60}.")
+    return texts
 
 
 @dataclass(frozen=True)
 class Request:
-    """What one sample starts from: nothing, or one of a source's ids, a prompt, and the ids of a draft to rewrite."""
+    """What one sample starts from: nothing, or one of a source, a prompt and a draft to rewrite.
 
-    source: list[int] | None = None
+    Attributes:
+        source: Ids, with an EOS.
+        draft: The same.
+        output: The result, where it does not depend on the model.
+    """
+
+    source: list[int] = field(default_factory=list)
     prompt: Prompt | None = None
-    draft: list[int] | None = None
-    is_blank: bool = False
+    draft: list[int] = field(default_factory=list)
+    output: str | None = None
 
     @staticmethod
-    def all_of(texts: Sequence[str], tokenizer: Tokenizer, layout: Layout, rewrite: bool) -> list["Request"]:
-        different = list(dict.fromkeys(texts))
-        if not layout.has_source and not rewrite:
-            requests = [Request(prompt=Prompt.of(text, tokenizer, layout.length)) for text in different]
-        else:
-            ids = [[*own, tokenizer.special.eos] for own in tokenizer.encode(different)]
-            longest = max(map(len, ids), default=0)
-            require(
-                not rewrite or longest <= layout.length,
-                f"A text to rewrite has {longest:,} tokens, and the model's rows have {layout.length:,}.",
-            )
-            requests = [
-                Request(None if rewrite else own, None, own if rewrite else None, is_blank=not text.strip())
-                for own, text in zip(ids, different, strict=True)
-            ]
-        by_text = dict(zip(different, requests, strict=True))
+    def all_of(texts: Sequence[str], tokenizer: Tokenizer, layout: Layout, rewrite: float | None) -> list["Request"]:
+        different, by_text = list(dict.fromkeys(texts)), {}
+        if not layout.has_source and rewrite is None:
+            by_text = {text: Request(prompt=Prompt.of(text, tokenizer, layout.length)) for text in different}
+            return [by_text[text] for text in texts]
+        for text, ids in zip(different, tokenizer.encode(different), strict=True):
+            ids = [*ids, tokenizer.special.eos]
+            if rewrite is None:  # a file's blank lines stay blank
+                by_text[text] = Request(source=ids, output=None if text.strip() else "")
+            else:
+                require(
+                    len(ids) <= layout.length,
+                    f"A text to rewrite has {len(ids):,} tokens, and the model's rows have {layout.length:,}.",
+                )
+                by_text[text] = Request(draft=ids, output=None if rewrite and text.strip() else text)
         return [by_text[text] for text in texts]
+
+    def for_sample(self, seed: int, index: int) -> "Request":
+        if self.prompt is None:
+            return self
+        return replace(self, prompt=self.prompt.with_gaps_drawn(row_rng(Purpose.PROMPTS, seed, index)))
 
 
 class RequestRows:
     """Some requests, each with its sample's number, laid out as one batch."""
 
     def __init__(
-        self, requests: Sequence[Request], indices: Sequence[int], seed: int, tokenizer: Tokenizer, layout: Layout
+        self, requests: Sequence[Request], indices: Sequence[int], tokenizer: Tokenizer, layout: Layout
     ) -> None:
         self.requests, self.tokenizer, self.layout = requests, tokenizer, layout
-        special = tokenizer.special
-        rows = [(request.source or [], request.draft or []) for request in requests]
-        self.batch: Batch = layout.batch(rows, indices, indices, special)
-        self._laid_out: dict[int, list[int | None]] = {}
-        for i, (request, index) in enumerate(zip(requests, indices, strict=True)):
-            if request.prompt:
-                row = self._laid_out[i] = request.prompt.lay_out(row_rng(Purpose.PROMPTS, seed, index), special.eos)
-                places = torch.from_numpy(np.flatnonzero([token is not None for token in row]))
+        rows = [(request.source, request.draft) for request in requests]
+        self.batch: Batch = layout.batch(rows, indices, indices, tokenizer.special)
+        for i, request in enumerate(requests):
+            if prompt := request.prompt:
+                row = prompt.row() + [tokenizer.special.eos] * prompt.template.ends
+                places = [at for at, token in enumerate(row) if token is not None]
                 self.batch.tokens[i, places] = torch.tensor([row[at] for at in places], dtype=torch.long)
                 self.batch.is_source[i, places] = self.batch.is_valid[i, places] = True
+            elif request.draft:  # its EOS is given, so that the model writes a text which ends there
+                self.batch.is_source[i, len(request.draft) - 1] = True
 
     def texts(self, tokens: list[list[int]]) -> list[str]:
-        layout, starts = self.layout, self.batch.is_source.sum(1).tolist()
-        outputs = (layout.output(row, at) for row, at in zip(tokens, starts, strict=True))
-        texts = self.tokenizer.decode(outputs, layout.paper_outputs)
-        for i, request in enumerate(self.requests):
-            if request.prompt:
-                texts[i] = request.prompt.text(self._laid_out[i], tokens[i], self.tokenizer, layout.paper_outputs)
-        return [text.replace("\0", "\ufffd") for text in texts]  # a file that holds a NUL would not be read as text
+        return [self._text(request, row) for request, row in zip(self.requests, tokens, strict=True)]
+
+    def _text(self, request: Request, row: list[int]) -> str:
+        layout = self.layout
+        if request.output is not None:
+            return request.output
+        if request.prompt:
+            return request.prompt.text(row, self.tokenizer, layout.paper_outputs)
+        start = min(len(request.source), layout.source_length)
+        written = row[: len(request.draft) - 1] if request.draft else layout.output(row, start)
+        return without_nul(self.tokenizer.decode([written], layout.paper_outputs)[0])
 
     def written_and_room(self, i: int, tokens: list[int]) -> tuple[int, int]:
         """How many free positions a row has used, up to and with its EOS, and how many it has."""

@@ -1,7 +1,7 @@
 """Prompts: a user's text with gaps, laid out in a row, and put together again with what a model wrote."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -46,7 +46,12 @@ class Template:
 
 def literal(text: str) -> str:
     """The prompt that is this very text, even where it looks like a gap."""
-    return _MARK.sub(lambda found: f"{found[1]}\\{found[2]}", text)
+    return _MARK.sub(lambda mark: f"{mark[1]}\\{mark[2]}", text)
+
+
+def without_nul(written: str) -> str:
+    """A file that holds a NUL would not be read as text."""
+    return written.replace("\0", "\ufffd")
 
 
 def _lengths(mark: str) -> tuple[int, int]:
@@ -75,38 +80,42 @@ class Prompt:
         template = Template.parse(text)
         # The space before a word belongs to that word's token, so it is the model's to write.
         last = len(template.texts) - 1
-        texts = [own if template.ends and i == last else own.rstrip(" ") for i, own in enumerate(template.texts)]
+        texts = [part if template.ends and i == last else part.rstrip(" ") for i, part in enumerate(template.texts)]
         ids = [*tokenizer.encode(texts[:1]), *tokenizer.encode(texts[1:], inside=True)]
         given, most = sum(map(len, ids)), sum(high for _, high in template.gaps)
         require(
-            given + most + (template.ends or not most) <= length,
+            given + max(most, 1) + template.ends <= length,
             f"The prompt {_shown(text)} leaves no room: it has {given:,} tokens"
             f"{f' and gaps of {most:,}' if most else ''}, and the model's rows have {length:,}.",
         )
         return Prompt(template, ids)
 
-    def lay_out(self, rng: np.random.Generator, eos: int) -> list[int | None]:
-        """The start of a row: the given ids, and None where the model writes."""
+    def with_gaps_drawn(self, rng: np.random.Generator) -> "Prompt":
+        """The prompt of one sample, in which each gap has one length."""
+        lengths = [int(rng.integers(low, high + 1)) for low, high in self.template.gaps]
+        return replace(self, template=replace(self.template, gaps=[(length, length) for length in lengths]))
+
+    def extended(self, text: str, token: int) -> "Prompt":
+        *texts, last = self.template.texts
+        return Prompt(replace(self.template, texts=[*texts, last + text]), [*self.ids[:-1], [*self.ids[-1], token]])
+
+    def row(self) -> list[int | None]:
+        """The given ids, and None where the model writes."""
         row: list[int | None] = [*self.ids[0]]
-        for (low, high), ids in zip(self.template.gaps, self.ids[1:], strict=True):
-            row += [None] * int(rng.integers(low, high + 1)) + ids
-        return row + [eos] * self.template.ends
+        for (_, length), ids in zip(self.template.gaps, self.ids[1:], strict=True):
+            row += [None] * length + ids
+        return row
 
-    def text(self, laid_out: list[int | None], tokens: list[int], tokenizer: Tokenizer, paper_style: bool) -> str:
+    def text(self, tokens: list[int], tokenizer: Tokenizer, paper_style: bool) -> str:
         """The user's own characters, with what the model wrote between and after them."""
-        spans: list[list[int]] = []
-        at = len(self.ids[0])
-        for ids in self.ids[1:]:
-            # Gaps that touch are one span, and so are a last gap and the rest of the row: an EOS ends all of it.
-            end = next((i for i in range(at, len(laid_out)) if laid_out[i] is not None), len(tokens))
-            spans.append(tokens[at:end])
-            at = end + len(ids)
-        spans.append([] if self.template.ends else tokens[at:])
-
-        anchor, text = tokenizer.encode(["a"])[0], ""
-        for own, span in zip(self.template.texts, spans, strict=True):
-            text += own
-            # Behind another token, a span shows whether it starts with a space.
-            written = tokenizer.decode([anchor + span if text else span], paper_style)[0][1 if text else 0 :]
-            text += written.lstrip(" ") if text.endswith(" ") else written
-        return text
+        template, eos = self.template, tokenizer.special.eos
+        text, start, end = template.texts[0], len(self.ids[0]), len(self.ids[0])
+        for (_, length), typed, ids in zip(template.gaps, template.texts[1:], self.ids[1:], strict=True):
+            end += length
+            if typed:  # gaps that touch are one span
+                span, end = tokens[start:end], end + len(ids)
+                written = without_nul(tokenizer.continuation(text, span, paper_style))
+                text += (written.rstrip(" ") if typed.startswith(" ") else written) + typed
+                start = start + span.index(eos) if eos in span and not ids else end  # only given tokens outlast an EOS
+        rest = tokens[start : end if template.ends else None]
+        return text + without_nul(tokenizer.continuation(text, rest, paper_style))

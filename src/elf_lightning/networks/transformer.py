@@ -117,8 +117,10 @@ class Network(TokenNetwork):
 
     def decode(self, z: Tensor, guidance: Tensor) -> Tensor:
         """The (B, L) most likely tokens at `z`."""
-        features = self(z, torch.zeros_like(z), torch.ones_like(guidance), guidance, 0)[1]
-        return self.unembedding.best_tokens(features)
+        return self.unembedding.best_tokens(self.decoding_features(z, guidance))
+
+    def decoding_features(self, z: Tensor, guidance: Tensor) -> Tensor:
+        return self(z, torch.zeros_like(z), torch.ones_like(guidance), guidance, 0)[1]
 
     def token_loss(self, features: Tensor, tokens: Tensor, weights: Tensor) -> Tensor:
         return self.unembedding.loss(features, tokens, weights)

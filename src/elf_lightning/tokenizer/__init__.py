@@ -3,8 +3,9 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -111,6 +112,31 @@ class Tokenizer:
         """False where cutting a row before this token would cut a character in two."""
         spellings = self._vocabulary.spellings
         return not (spellings and b"\x80" <= spellings[token] < b"\xc0")
+
+    @cached_property
+    def token_texts(self) -> list[str]:
+        """By id, what each token adds to the text before it. A special token adds nothing."""
+        if spellings := self._vocabulary.spellings:
+            return [spelled.decode(errors="replace") for spelled in spellings]
+        (word,) = self.encode(["a"])  # decoding strips a text, so each token stands between two words
+        alone, twice, *texts = self.decode([word, word + word, *([*word, token, *word] for token in range(len(self)))])
+        return [text[len(alone) : len(text) - len(twice) + len(alone)] for text in texts]
+
+    def continuation(self, text: str, tokens: list[int], paper_style: bool = False) -> str:
+        """What `tokens` add to `text`. The space before a word is not doubled, and does not start a line."""
+        word = self.encode(["a"])[0] if text and not text.endswith("\n") else []
+        alone, joined = self.decode([word, word + tokens], paper_style)
+        return joined[len(alone) :].lstrip(" " if word and text[-1].isspace() else "")
+
+    def unknown_words(self, rows: Iterable[list[int]], known: Container[int]) -> list[str]:
+        """The words in these rows that have a token outside the `known` ones, each once."""
+        words: list[list[int]] = []
+        for row in rows:
+            if not all(token in known for token in row):
+                starts = [i for i, token in enumerate(row) if not i or self.token_texts[token][:1].isspace()]
+                words += [row[start:end] for start, end in pairwise([*starts, len(row)])]
+        texts = self.decode(word for word in words if not all(token in known for token in word))
+        return list(dict.fromkeys(text.strip() or text for text in texts))
 
     def unreadable(self, texts: Iterable[str]) -> str:
         """The characters of these texts that are lost or changed, each once."""

@@ -78,11 +78,12 @@ def read_lines(path: Path, newline: str | None = None) -> Iterator[str]:
         yield line
 
 
-def aligned_lines(path: Path) -> Iterator[str]:
+def aligned_lines(path: Path, keep_spaces: bool = False) -> Iterator[str]:
     """The lines as `wc -l` counts them, without trailing white space. A CR ends a line only where there is no LF."""
     for number, line in enumerate(read_lines(path, newline="\n")):
         has_no_lf = number == 0 and not line.endswith("\n")
-        yield from map(str.rstrip, line.removesuffix("\r").split("\r") if has_no_lf else [line])
+        for part in line.removesuffix("\r").split("\r") if has_no_lf else [line]:
+            yield part.rstrip("\r\n" if keep_spaces and not part.isspace() else None)
 
 
 def read_parts(path: Path, most: int = _PART_CHARACTERS) -> Iterator[str]:

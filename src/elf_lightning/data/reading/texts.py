@@ -12,16 +12,17 @@ from elf_lightning.data.reading.tables import JSON_SUFFIXES, is_table, read_tabl
 from elf_lightning.runtime.errors import ElfError, require
 
 
-def read_texts(path: Path, column: str | None, default_column: str) -> list[str]:
+def read_texts(path: Path, column: str | None, default_column: str, keep_spaces: bool = False) -> list[str]:
     """One text for each row of a table or each line of a plain file. A blank one is "", and keeps its place.
 
-    A stated `column` makes any file a table, so it is used or refused.
+    A stated `column` makes any file a table, so it is used or refused. `keep_spaces` keeps those that end a line.
     """
     wanted = [column or default_column]
     with _rereadable(path) as file:
         if column or is_table(file) or _holds_json_lines(file, default_column):
             return [pick(record, wanted, f"{file}, {where}")[0] for where, record in read_table(file, wanted)]
-        return [checked(line, f"{file}, line {number}") for number, line in enumerate(aligned_lines(file), 1)]
+        lines = enumerate(aligned_lines(file, keep_spaces), 1)
+        return [checked(line, f"{file}, line {number}") for number, line in lines]
 
 
 def writes_json_lines(path: Path | None) -> bool:

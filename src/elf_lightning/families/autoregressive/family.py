@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from elf_lightning.core.batch import Batch, rows_where, to_device
+from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.core.family import Family
 from elf_lightning.core.losses import Losses
 from elf_lightning.data.rows import Rows
@@ -14,7 +14,7 @@ from elf_lightning.families.autoregressive.network import CausalTransformer
 from elf_lightning.families.autoregressive.sampler import ARSampler, search, write
 from elf_lightning.families.common.categorical import finished_rows, given_classes, uniform_rows
 from elf_lightning.families.common.cost import WITH_BACKWARD, head_flops, stack_flops, typical_batch
-from elf_lightning.families.common.rows import cross_entropy, predicted, tokens_counted
+from elf_lightning.families.common.rows import at, cross_entropy, predicted, tokens_counted
 from elf_lightning.families.common.transformer import Shape
 from elf_lightning.tokenizer import SpecialIds
 
@@ -49,11 +49,19 @@ class ARFamily(Family[CausalTransformer, ARSampler]):
     ) -> Tensor:
         is_source, length = to_device(given.is_source, network.device), given.tokens.shape[1]
         classes = torch.where(is_source, given_classes(network, given), network.class_of(network.special.eos))
-        uniform, rows = uniform_rows(rngs, length), rows_where(~given.is_source.all(1))
-        if len(rows):
-            begun = network, classes[rows], is_source[rows].sum(1), sampler
-            classes[rows] = search(*begun) if sampler.beams > 1 else write(*begun, uniform[rows])
+        begun = network, classes, is_source.sum(1), sampler
+        classes = search(*begun) if sampler.beams > 1 else write(*begun, uniform_rows(rngs, length))
         return finished_rows(network, given, classes)
+
+    def token_logits(
+        self,
+        network: CausalTransformer,
+        given: Batch,
+        where: Tensor,
+        sampler: ARSampler,
+        rngs: Sequence[np.random.Generator],
+    ) -> Tensor:
+        return network.unembedding(at(network(network.shifted(given_classes(network, given))), where))
 
     def flops_per_row(self, network: CausalTransformer, rows: Rows) -> float:
         counted = predicted(typical_batch(rows)).sum(1).float().mean().item()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from elf_lightning.core.passes import count_pass
 from elf_lightning.families.autoregressive.network import CausalTransformer
 from elf_lightning.families.common.categorical import TokenSampler, draw_classes
 from elf_lightning.layers.caching import KVCache
@@ -29,8 +30,9 @@ class ARSampler(TokenSampler):
         require_within(0, 4, length_penalty=self.length_penalty)
         require(self.beams == 1 or self.temperature == 0, "A beam search draws nothing. Set the temperature to 0.")
 
-    def passes(self, written: int, room: int) -> float:
-        return written * self.beams
+    @property
+    def cached_rows(self) -> int:
+        return self.beams
 
     def fixed_by(self) -> str | None:
         return "a temperature of 0" if self.temperature == 0 else None
@@ -74,6 +76,7 @@ def write(network: CausalTransformer, classes: Tensor, start: Tensor, sampler: A
     rows = torch.arange(len(classes), device=classes.device)
     is_open = torch.ones_like(rows, dtype=torch.bool)
     for step in range(classes.shape[1]):
+        count_pass(rows, is_open)
         if sampler.temperature == 0:
             chosen = network.unembedding(cursor.features).argmax(-1)
         else:
@@ -100,11 +103,13 @@ def search(network: CausalTransformer, classes: Tensor, start: Tensor, sampler: 
     drafts, scores = classes[:, None], torch.zeros(len(classes), 1, device=device)  # (rows, beams, …)
     for written in range(1, length + 1):
         each, width = torch.arange(len(rows), device=device), scores.shape[1]
+        count_pass(rows, width)
         position = start[rows] + written - 1
         extended = scores[..., None] + network.unembedding(cursor.features).log_softmax(-1).view(len(rows), width, -1)
-        # An output ends with EOS, or with any token where the row is full.
+        # An output ends with EOS, or with any token where the row is full, but only if that is among the best.
+        cutoff = extended.flatten(1).topk(min(beams, extended[0].numel())).values[:, -1, None, None]
         may_end = (torch.arange(network.classes, device=device) == eos) | (position == length - 1)[:, None, None]
-        ended, ending = extended.masked_fill(~may_end, -torch.inf).flatten(1).max(1)
+        ended, ending = extended.masked_fill(~may_end | (extended < cutoff), -torch.inf).flatten(1).max(1)
         output = drafts[each, ending // network.classes]
         output[each, position] = ending % network.classes
         scale = written**-sampler.length_penalty

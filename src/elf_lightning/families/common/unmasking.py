@@ -44,13 +44,6 @@ class UnmaskingSampler(TokenSampler):
     def fixed_by(self) -> str | None:
         return "the confidence rule" if self.rule == "confidence" else None
 
-    def passes_in_blocks(self, written: int, room: int, block_size: int) -> float:
-        """A step that reveals nothing takes no pass, so `ancestral` gives the mean. A `threshold` is not counted."""
-        sizes = (min(block_size, room - start) for start in range(0, min(written, room), block_size))
-        if self.rule == "confidence":
-            return sum(min(self.steps, size) for size in sizes)
-        return sum(self.steps * (1 - (1 - 1 / self.steps) ** size) for size in sizes)
-
 
 @dataclass(frozen=True)
 class Unmasking:

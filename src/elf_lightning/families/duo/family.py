@@ -14,13 +14,28 @@ from elf_lightning.core.prompts import with_prompts
 from elf_lightning.data.rows import Rows
 from elf_lightning.families.common.categorical import finished_rows, given_classes, uniform_rows
 from elf_lightning.families.common.cost import WITH_BACKWARD, free_positions, head_flops, timed_flops
-from elf_lightning.families.common.rows import even_uniforms, filled, tokens_counted, training_rngs, training_time
+from elf_lightning.families.common.rows import (
+    at,
+    even_uniforms,
+    filled,
+    intact_share,
+    tokens_counted,
+    training_rngs,
+    training_time,
+)
 from elf_lightning.families.common.transformer import TimedShape
 from elf_lightning.families.duo.dcd import DCD
 from elf_lightning.families.duo.gaussian import CURRICULUM_WINDOW, window_for
 from elf_lightning.families.duo.network import DuoNetwork
-from elf_lightning.families.duo.objective import RIVALS, blend_under_noise, draw_rivals, duo_loss, replace_evenly
-from elf_lightning.families.duo.sampler import DuoSampler, write
+from elf_lightning.families.duo.objective import (
+    RIVALS,
+    blend_under_noise,
+    draw_rivals,
+    duo_loss,
+    predict,
+    replace_evenly,
+)
+from elf_lightning.families.duo.sampler import DuoSampler, noisy_rows, write
 from elf_lightning.runtime.errors import require, require_within
 from elf_lightning.tokenizer import SpecialIds
 
@@ -81,11 +96,17 @@ class DuoFamily(Family[DuoNetwork, DuoSampler]):
     def sample(
         self, network: DuoNetwork, given: Batch, sampler: DuoSampler, rngs: Sequence[np.random.Generator]
     ) -> Tensor:
-        device, length = network.device, given.tokens.shape[1]
-        noise = to_device((uniform_rows(rngs, length) * network.classes).long(), device)
-        start = torch.where(to_device(given.is_source, device), given_classes(network, given), noise)
+        start, length = noisy_rows(network, given, rngs), given.tokens.shape[1]
         classes = write(network, start, given.is_source, sampler, lambda: uniform_rows(rngs, length))
         return finished_rows(network, given, classes)
+
+    def token_logits(
+        self, network: DuoNetwork, given: Batch, where: Tensor, sampler: DuoSampler, rngs: Sequence[np.random.Generator]
+    ) -> Tensor:
+        if not self.prompt_share:  # the network has learned to ignore its input at the start of the path
+            return super().token_logits(network, given, where, sampler, rngs)
+        embedded, alpha = network.embed(noisy_rows(network, given, rngs)), intact_share(torch.ones(len(given)))
+        return network.unembedding(at(predict(network, embedded, alpha, given.is_source), where))
 
     def flops_per_row(self, network: DuoNetwork, rows: Rows) -> float:
         return WITH_BACKWARD * (timed_flops(network, rows) + head_flops(network, free_positions(rows)))

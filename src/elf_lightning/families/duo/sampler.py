@@ -1,15 +1,16 @@
 """Duo's sampler: from random tokens, every position draws anew at every step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from elf_lightning.core.batch import to_device
-from elf_lightning.families.common.categorical import TokenSampler, draw, draw_over_logits
+from elf_lightning.core.batch import Batch, to_device
+from elf_lightning.families.common.categorical import TokenSampler, draw, draw_over_logits, given_classes, uniform_rows
 from elf_lightning.families.common.rows import END, at, intact_share
 from elf_lightning.families.duo.network import DuoNetwork
 from elf_lightning.families.duo.objective import predict
@@ -34,15 +35,18 @@ class DuoSampler(TokenSampler):
         require_at_least(1, steps=self.steps)
         require(self.tail in ("ancestral", "greedy"), f"tail must be ancestral or greedy, not {self.tail}.")
 
-    def passes(self, written: int, room: int) -> float:
-        return self.steps + 1
-
 
 def step_weights(p: Tensor, z: Tensor, alpha: float, next_alpha: float) -> Tensor:
     """(N, V) weights of the next classes: (k·[j = z] + (1 − k)/V) · (α_s·p_j + (1 − α_s)/V), with k = α_t / α_s."""
     classes, kept = p.shape[-1], alpha / next_alpha
     marginal, z = next_alpha * p + (1 - next_alpha) / classes, z.to(p.device)[:, None]
     return (marginal * ((1 - kept) / classes)).scatter_add_(1, z, kept * marginal.gather(1, z))
+
+
+def noisy_rows(network: DuoNetwork, given: Batch, rngs: Sequence[np.random.Generator]) -> Tensor:
+    """Random classes around the given ones."""
+    noise = to_device((uniform_rows(rngs, given.tokens.shape[1]) * network.classes).long(), network.device)
+    return torch.where(to_device(given.is_source, network.device), given_classes(network, given), noise)
 
 
 def write(
@@ -62,7 +66,7 @@ def write(
             return logits.argmax(-1)
         return draw(step_weights(sampler.probabilities(logits), before[part], *alphas[step : step + 2]), draws[part])
 
-    for step in range(sampler.steps + 1 if free.any() else 0):
+    for step in range(sampler.steps + 1):
         alpha = torch.full((len(z),), alphas[step], dtype=torch.float64)
         features = at(predict(network, network.embed(z), alpha, is_source), free)
         chooser = partial(choose, step=step, before=at(z, free), draws=uniform()[free])

@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from elf_lightning.core.batch import Batch, rows_where, to_device
+from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.core.family import Family
 from elf_lightning.core.losses import Losses
 from elf_lightning.core.prompts import with_prompts
 from elf_lightning.data.rows import Rows
 from elf_lightning.families.common.categorical import finished_rows, given_classes, uniform_rows
 from elf_lightning.families.common.cost import WITH_BACKWARD, free_positions, head_flops, stack_flops
-from elf_lightning.families.common.rows import filled, tokens_counted, training_rngs
+from elf_lightning.families.common.rows import at, filled, tokens_counted, training_rngs
 from elf_lightning.families.e2d2.network import E2D2Shape, EncoderDecoder, attention_masks
 from elf_lightning.families.e2d2.objective import BlockDraws, block_loss, block_numbers, counted_masks
 from elf_lightning.families.e2d2.sampler import E2D2Sampler, write
@@ -76,15 +76,22 @@ class E2D2Family(Family[EncoderDecoder, E2D2Sampler]):
     ) -> Tensor:
         is_source = to_device(given.is_source, network.device)
         classes = torch.where(is_source, given_classes(network, given), network.class_of(network.special.eos))
-        uniform, rows = uniform_rows(rngs, given.tokens.shape[1], 2), rows_where(~given.is_source.all(1))
-        if len(rows):
-            start = given.is_source[rows].sum(1)
-            classes[rows] = write(network, classes[rows], start, self.block_size, sampler, uniform[rows])
+        uniform = uniform_rows(rngs, given.tokens.shape[1], 2)
+        classes = write(network, classes, given.is_source.sum(1), self.block_size, sampler, uniform)
         return finished_rows(network, given, classes)
 
-    def passes(self, sampler: E2D2Sampler, written: int, room: int) -> float:
-        """Of the decoder. The encoder's one pass for each block is not counted."""
-        return sampler.passes_in_blocks(written, room, self.block_size)
+    def token_logits(
+        self,
+        network: EncoderDecoder,
+        given: Batch,
+        where: Tensor,
+        sampler: E2D2Sampler,
+        rngs: Sequence[np.random.Generator],
+    ) -> Tensor:
+        block = to_device(block_numbers(given.is_source, self.block_size, from_target=True), network.device)
+        x, is_source = given_classes(network, given), to_device(given.is_source, network.device)
+        features = network(x, x.masked_fill(~is_source, network.classes), *attention_masks(block, is_source))
+        return network.unembedding(at(features, where))
 
     def flops_per_row(self, network: EncoderDecoder, rows: Rows) -> float:
         length, width, size = rows.layout.length, network.width, self.block_size

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from elf_lightning.core.batch import rows_where, to_device
+from elf_lightning.core.passes import count_pass
 from elf_lightning.families.common.unmasking import Unmasking, UnmaskingSampler
 from elf_lightning.families.e2d2.network import EncoderDecoder
 from elf_lightning.layers.caching import KVCache
@@ -56,7 +57,7 @@ def write(
     while True:
         positions, ends = start[:, None] + torch.arange(size), (start + size).clamp(max=length)
         draws = uniform[rows[:, None], positions.clamp(max=length - 1)]
-        block = _fill_block(reader, positions, ends, sampler, draws, earlier)
+        block = _fill_block(reader, rows, positions, ends, sampler, draws, earlier)
         classes[rows[:, None], positions] = block
         going = rows_where((ends < length) & ~(block == eos).any(1).cpu())
         if not len(going):
@@ -69,10 +70,20 @@ def write(
 
 
 def _fill_block(
-    reader: Reader, positions: Tensor, ends: Tensor, sampler: E2D2Sampler, uniform: Tensor, earlier: Tensor
+    reader: Reader,
+    rows: Tensor,
+    positions: Tensor,
+    ends: Tensor,
+    sampler: E2D2Sampler,
+    uniform: Tensor,
+    earlier: Tensor,
 ) -> Tensor:
     network = reader.network
     block = torch.full(positions.shape, network.classes, device=network.device)
-    unmasking = Unmasking(block, network.unembedding, lambda rows: reader.decode(block, positions, ends)[rows], sampler)
-    unmasking.fill(positions < ends[:, None], uniform, earlier)
+
+    def features(unfinished: Tensor) -> Tensor:
+        count_pass(rows[unfinished])  # the decoder's passes count, and not the encoder's one for each block
+        return reader.decode(block, positions, ends)[to_device(unfinished, block.device)]
+
+    Unmasking(block, network.unembedding, features, sampler).fill(positions < ends[:, None], uniform, earlier)
     return block

@@ -1,7 +1,9 @@
 """ELF behind the `Family` interface."""
 
+import math
 from collections.abc import Sequence
 from copy import deepcopy
+from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -10,17 +12,20 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from elf_lightning.core.batch import Batch, to_device
-from elf_lightning.core.family import Family
+from elf_lightning.core.family import RULED_OUT, Family
 from elf_lightning.core.losses import Losses
 from elf_lightning.core.network import FROZEN
+from elf_lightning.core.passes import counting_passes
 from elf_lightning.core.prompts import with_prompts
 from elf_lightning.core.randomness import normal_rows
 from elf_lightning.core.sampling import Extras
 from elf_lightning.data.rows import Rows
+from elf_lightning.families.common.rows import at
 from elf_lightning.families.elf.cost import pass_flops
 from elf_lightning.families.elf.embedding_cache import EmbeddingCache, Prompts
 from elf_lightning.families.elf.rounds import ProgressiveDistillation
 from elf_lightning.flow import Objective
+from elf_lightning.flow.path import NOISE_SCALE
 from elf_lightning.flow.sampler import Field
 from elf_lightning.flow.sampler import Sampler as FlowSampler
 from elf_lightning.networks import Architecture, Embedder, Network, T5Encoder
@@ -28,6 +33,7 @@ from elf_lightning.runtime.errors import require, require_at_least, require_with
 from elf_lightning.tokenizer import SpecialIds, Tokenizer
 
 _TOKENS_TO_MEASURE = 16384
+_LEAST_LIKELY_GROWTH = 0.001
 
 
 class ELFFamily(Family[Network, FlowSampler]):
@@ -163,14 +169,33 @@ class ELFFamily(Family[Network, FlowSampler]):
     ) -> Tensor:
         return self.sample_with(network, given, sampler, rngs, Extras())[-1]
 
+    @property
+    def reads_any_token(self) -> bool:
+        return not self.embedder.tied
+
+    def token_logits(
+        self, network: Network, given: Batch, where: Tensor, sampler: FlowSampler, rngs: Sequence[np.random.Generator]
+    ) -> Tensor:
+        """The decoding of the prediction from pure noise, which is the mean of all that might stand there."""
+        field = replace(self._field(network, given, sampler), source_guidance=1)
+        noise = normal_rows(rngs, (given.tokens.shape[1], network.embedding_width), network.device)
+        z, c = field.pin(NOISE_SCALE * noise), field.pin(torch.zeros_like(noise))
+        mean = field(z, c, torch.zeros_like(field.guidance))
+        log_p = network.unembedding(at(network.decoding_features(mean, field.guidance), where)).log_softmax(-1)
+        # The decoder never trains on means, so the order of its unlikely tokens is chance.
+        return log_p - RULED_OUT * (log_p < math.log(_LEAST_LIKELY_GROWTH))
+
+    def _field(self, network: Network, given: Batch, sampler: FlowSampler) -> Field:
+        device = network.device
+        source = self.embedder.given(network, given) if given.is_source.any() else torch.zeros((), device=device)
+        guidance = torch.full((len(given),), float(sampler.guidance), device=device)
+        return Field(network, source, to_device(given.is_source, device), guidance, sampler.source_guidance)
+
     def sample_with(
         self, network: Network, given: Batch, sampler: FlowSampler, rngs: Sequence[np.random.Generator], extras: Extras
     ) -> list[Tensor]:
         device, shape = network.device, (given.tokens.shape[1], network.embedding_width)
-        source = self.embedder.given(network, given) if given.is_source.any() else torch.zeros((), device=device)
-        guidance = torch.full((len(given),), float(sampler.guidance), device=device)
-        field = Field(network, source, to_device(given.is_source, device), guidance, sampler.source_guidance)
-
+        field = self._field(network, given, sampler)
         noise = normal_rows(rngs, shape, device)
         if extras.noise is not None:
             found = tuple(extras.noise.shape[1:])
@@ -184,6 +209,7 @@ class ELFFamily(Family[Network, FlowSampler]):
         steps = []
         for z, prediction in sampler.integrate(field, times, noise, lambda: normal_rows(rngs, shape, device), *draft):  # noqa: B007
             if extras.trajectory:
-                steps.append(network.decode(prediction, guidance))
+                with counting_passes(network, len(given)):  # apart, since the sample does not need these
+                    steps.append(network.decode(prediction, field.guidance))
         require(z.isfinite().all(), "Sampling gave values that are not finite. The weights or the guidance are off.")
-        return [*steps, network.decode(z, guidance)]
+        return [*steps, network.decode(z, field.guidance)]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from elf_lightning.core.batch import Batch, to_device
@@ -12,10 +13,10 @@ from elf_lightning.core.prompts import with_prompts
 from elf_lightning.data.rows import Rows
 from elf_lightning.families.common.categorical import finished_rows
 from elf_lightning.families.common.cost import WITH_BACKWARD, free_positions, head_flops, timed_flops
-from elf_lightning.families.common.rows import even_uniforms, filled, training_rngs
+from elf_lightning.families.common.rows import at, even_uniforms, filled, training_rngs
 from elf_lightning.families.common.transformer import TimedShape
 from elf_lightning.families.flm.fmlm import FMLM
-from elf_lightning.families.flm.network import FLMNetwork, draw_noise
+from elf_lightning.families.flm.network import FLMNetwork, capped, draw_noise, noise_state, predict
 from elf_lightning.families.flm.objective import flm_loss
 from elf_lightning.families.flm.sampler import FLMSampler, write
 from elf_lightning.runtime.errors import require_within
@@ -54,6 +55,15 @@ class FLMFamily(Family[FLMNetwork, FLMSampler]):
     ) -> Tensor:
         classes = write(network, given, sampler, lambda: draw_noise(rngs, given.tokens.shape[1], network))
         return finished_rows(network, given, classes)
+
+    def token_logits(
+        self, network: FLMNetwork, given: Batch, where: Tensor, sampler: FLMSampler, rngs: Sequence[np.random.Generator]
+    ) -> Tensor:
+        if not self.prompt_share:  # the network has learned to ignore its input at the start of the path
+            return super().token_logits(network, given, where, sampler, rngs)
+        rows, length = given.tokens.shape
+        state = noise_state(network, draw_noise(rngs, length, network), torch.arange(rows), length)
+        return capped(network.unembedding(at(predict(network, given, state, torch.zeros(rows)), where)))
 
     def flops_per_row(self, network: FLMNetwork, rows: Rows) -> float:
         noise = 2 * head_flops(network, rows.layout.length)  # its product with the table, and that one's gradient

@@ -36,9 +36,6 @@ class FLMSampler(BaseSampler):
         require(self.rule in ("euler", "jump"), f"rule must be euler or jump, not {self.rule}.")
         require(self.rule == "jump" or self.gamma == 0, "gamma has no effect with the euler rule. Use the rule jump.")
 
-    def passes(self, written: int, room: int) -> float:
-        return self.steps
-
 
 def write(network: FLMNetwork, given: Batch, sampler: FLMSampler, new_noise: Callable[[], Noise]) -> Tensor:
     """(B, L) classes: the most likely ones of the last step."""

@@ -11,9 +11,9 @@ from elf_lightning.core.losses import Losses
 from elf_lightning.data.rows import Rows
 from elf_lightning.families.common.categorical import finished_rows, given_classes, uniform_rows
 from elf_lightning.families.common.cost import WITH_BACKWARD, free_positions, head_flops, stack_flops
-from elf_lightning.families.common.rows import even_uniforms, filled, tokens_counted, training_rngs, training_time
+from elf_lightning.families.common.rows import at, even_uniforms, filled, tokens_counted, training_rngs, training_time
 from elf_lightning.families.common.transformer import MaskedTransformer, Shape
-from elf_lightning.families.mdlm.objective import Weighting, masked_loss, masks_at
+from elf_lightning.families.mdlm.objective import Weighting, masked_classes, masked_loss, masks_at
 from elf_lightning.families.mdlm.sampler import MDLMSampler, write
 from elf_lightning.families.mdlm.sdtt import SDTT
 from elf_lightning.tokenizer import SpecialIds
@@ -53,6 +53,16 @@ class MDLMFamily(Family[MaskedTransformer, MDLMSampler]):
         uniform = uniform_rows(rngs, given.tokens.shape[1], 2)
         classes = write(network, given_classes(network, given), ~given.is_source, sampler, uniform)
         return finished_rows(network, given, classes)
+
+    def token_logits(
+        self,
+        network: MaskedTransformer,
+        given: Batch,
+        where: Tensor,
+        sampler: MDLMSampler,
+        rngs: Sequence[np.random.Generator],
+    ) -> Tensor:
+        return network.unembedding(at(network(masked_classes(network, given, ~given.is_source)), where))
 
     def flops_per_row(self, network: MaskedTransformer, rows: Rows) -> float:
         blocks = stack_flops(network.blocks, network.width, rows.layout.length)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from elf_lightning.core.batch import to_device
+from elf_lightning.core.passes import count_pass
 from elf_lightning.families.common.transformer import MaskedTransformer
 from elf_lightning.families.common.unmasking import Unmasking, UnmaskingSampler
 from elf_lightning.runtime.errors import require_at_least
@@ -25,15 +26,17 @@ class MDLMSampler(UnmaskingSampler):
         super().__post_init__()
         require_at_least(0, block_size=self.block_size)
 
-    def passes(self, written: int, room: int) -> float:
-        return self.passes_in_blocks(written, room, self.block_size or max(room, 1))
-
 
 def write(network: MaskedTransformer, classes: Tensor, free: Tensor, sampler: MDLMSampler, uniform: Tensor) -> Tensor:
     """Fill the `free` positions of `classes`. Later blocks stay in the network's input, as masks."""
     device, eos, mask = classes.device, network.class_of(network.special.eos), network.classes
     state = classes.masked_fill(to_device(free, device), mask)
-    unmasking = Unmasking(state, network.unembedding, lambda rows: network(state[rows]), sampler)
+
+    def features(rows: Tensor) -> Tensor:
+        count_pass(rows)
+        return network(state[to_device(rows, device)])
+
+    unmasking = Unmasking(state, network.unembedding, features, sampler)
     block = (free.cumsum(1) - 1) // (sampler.block_size or free.shape[1])
     earlier = torch.zeros(len(state), mask + 1, dtype=torch.bool, device=device)
     for number in range(int(block.max()) + 1):

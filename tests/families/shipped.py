@@ -1,0 +1,54 @@
+"""The families that ship, found by themselves so that a new one is covered, and small trained models of each."""
+
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from elf_lightning import families, load_experiment
+from elf_lightning.core.family import Family
+from elf_lightning.core.losses import mean_loss
+from elf_lightning.core.sampling import BaseSampler
+
+
+def _subclasses(parent):
+    return [kind for child in parent.__subclasses__() for kind in (child, *_subclasses(child))]
+
+
+families.import_all()
+FAMILIES = {
+    kind.__name__.removesuffix("Family"): kind
+    for kind in _subclasses(Family)
+    if kind.__module__.startswith(families.__name__) and hasattr(kind, "Sampler")
+}
+#: The others only pretrain an encoder.
+WRITERS = [name for name, kind in FAMILIES.items() if kind.Sampler is not BaseSampler]
+STORIES = ["Anna saw her dog.\nSo it ran.", "Tom saw his door.\nSo it shut."]
+
+
+def config_for(name, folder="."):
+    """A file that chooses this family. Where it has an embedder, that is a small table."""
+    embedder = ", embedder: {class_path: GaussianTable, width: 16}" * ("embedder" in FAMILIES[name].defining)
+    path = Path(folder, f"{name}.yaml")
+    path.write_text(f"model: {{class_path: {name}{embedder}}}\n")
+    return str(path)
+
+
+@cache
+def storyteller(name):
+    """The pipeline of a model that has learned `STORIES`, and knows no other token."""
+    with TemporaryDirectory() as folder:
+        settings = {"data.train": STORIES * 40, "data.length": 12, "data.batch_size": 16}
+        experiment = load_experiment("text", config_for(name, folder), "smoke", settings=settings)
+    model = experiment.model
+    model.bind_data(experiment.data, training=True)
+    family, network, layout, tokenizer = model.family, model.network, model.layout, model.tokenizer
+    if hasattr(family, "prompt_share"):
+        family.prompt_share = 0.8
+    rows = [([], [*ids, tokenizer.special.eos]) for ids in tokenizer.encode(STORIES)] * 16
+    optimizer = model.configure_optimizers()
+    for step in range(80):
+        slots = range(32 * step, 32 * step + 32)
+        mean_loss(family.losses(network, layout.batch(rows, slots, slots, tokenizer.special), 0, step)).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    return model.pipeline()
