@@ -1,4 +1,5 @@
 # ELF-B on your own pairs: elf fit --config pairs --data.train FILE --data.validation FILE
 extends: callbacks/bleu
+family_part: pairs
 data: {class_path: PairDataModule}
 trainer: {max_epochs: 100}

@@ -1,5 +1,6 @@
 # Stories from a small grammar, so a parser can say which samples are right. Also works as an overlay on an ablation.
 extends: tiny
+family_part: quickstart
 data: {class_path: GrammarDataModule, batch_size: 60, loss_rows: 200}
 trainer: {max_steps: 640, val_check_interval: 80}
 evaluation:

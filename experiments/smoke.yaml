@@ -1,4 +1,5 @@
 # An overlay: the whole job in seconds. It shows that everything runs, and learns nothing.
+family_part: smoke
 model:
   schedule: {warmup_steps: 2, decay_share: 0.0}
   vocabulary: corpus

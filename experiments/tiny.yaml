@@ -1,4 +1,5 @@
 # An overlay: a model that learns on a laptop's CPU in minutes.
+family_part: tiny
 model:
   schedule: {warmup_steps: 30, decay_share: 0.4}
   vocabulary: corpus

@@ -7,7 +7,6 @@ import torch
 import yaml
 
 from elf_lightning import Pipeline, load_experiment
-from elf_lightning.settings.files import known_experiments
 from elf_lightning.settings.mappings import leaves
 from elf_lightning.training.average import WeightAverage
 from tests.running import (
@@ -171,13 +170,6 @@ def test_epochs_become_steps(jobs):
     assert checkpoint(run)["global_step"] == 2 * (22 // 5)
 
 
-@pytest.mark.parametrize("experiment", known_experiments())
-def test_every_experiment_builds_and_its_complete_settings_give_it_again(experiment):
-    built = load_experiment(experiment)
-    assert built.model.make_optimizer([("w", torch.zeros(2))]).defaults["lr"] > 0
-    assert built.changed().settings == built.settings == yaml.safe_load(yaml.safe_dump(built.settings))
-
-
 def test_another_librarys_class_keeps_the_name_that_the_user_gave():
     stop = {"class_path": "EarlyStopping", "monitor": "validation/loss"}
     again = load_experiment("quickstart", settings={"trainer.callbacks": [stop]}).changed()
@@ -237,6 +229,10 @@ BAD_FILES = {
         (["--config", "broken.yaml"], "broken.yaml, line 3: not valid YAML"),
         (["--config", "loop.yaml"], "extends itself"),
         (["--model.network.wid", 64], "no setting 'model.network.wid'. Did you mean 'model.network.width'?"),
+        (["--nonsense"], "Unknown flag --nonsense. The nearest is --"),
+        (["--lr", 1], "Unknown flag --lr. The nearest is --model.optimizer.lr."),
+        (["--data.trian"], "Unknown flag --data.trian. The nearest is --data.train."),
+        (["--data.train"], "--data.train needs a value"),
         (["--data.trian", "a"], "no setting 'data.trian'"),
         (["--data.length", "long"], "data.length must be a whole number, not 'long'"),
         (["--model.embedder", "Nope"], "no class 'Nope'"),

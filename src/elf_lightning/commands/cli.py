@@ -1,4 +1,4 @@
-"""The `elf` command. It imports a subcommand only to run it, so that `elf --help` answers at once."""
+"""The `elf` command. It imports a subcommand only to run it, since `generate` and `score` need no Lightning."""
 
 import logging
 import os
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
-from elf_lightning.runtime.errors import ElfError
+from elf_lightning.runtime.errors import ElfError, require
 
 # Name: its module in `commands`, and what it does.
 COMMANDS = {
@@ -24,8 +24,6 @@ COMMANDS = {
     "compare": ("compare", "Train a set of experiments over seeds, and compare them."),
     "export": ("export", "Write a model as a folder that can be shared."),
 }
-# These share their help, which is printed without importing them, and so without torch.
-_TAKE_EXPERIMENTS = ("fit", "evaluate", "distill", "prepare")
 
 
 def usage() -> str:
@@ -44,11 +42,12 @@ def run(arguments: Sequence[str]) -> None:
         print(usage())
         return
     command, *options = arguments
-    if command not in COMMANDS:
-        raise ElfError(f"There is no command '{command}'. The commands are: {', '.join(COMMANDS)}.")
-    if COMMANDS[command][0] in _TAKE_EXPERIMENTS and {"-h", "--help"} & set(options):
-        import_module("elf_lightning.commands.arguments").parser(command).parse_args(["--help"])
-    import_module(f"elf_lightning.commands.{COMMANDS[command][0]}").main(command, options)
+    require(command in COMMANDS, f"There is no command '{command}'. The commands are: {', '.join(COMMANDS)}.")
+    _module(command).main(command, options)
+
+
+def _module(command: str) -> Any:
+    return import_module(f"elf_lightning.commands.{COMMANDS[command][0]}")
 
 
 def _quiet_libraries() -> None:

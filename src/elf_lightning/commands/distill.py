@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 
 from lightning.pytorch.utilities import rank_zero_only
@@ -23,13 +23,7 @@ _SECTIONS = ("trainer", "model.optimizer", "model.schedule", "sampler", "evaluat
 
 
 def main(command: str, words: Sequence[str]) -> None:
-    given = arguments.read(command, words)
-    require(given["weights"], "Name the teacher with --weights. The same command continues a stopped distillation.")
-    job = Job(**given)
-    assert job.model is not None
-    method = method_of(find_family(job.model.description.family, Recipe(job.configs, job.flags).parser))
-    in_a_round = {f"{section}.{own.name}": f"distill.{own.name}" for section in _SECTIONS for own in fields(method)}
-    job = replace(job, flags=arguments.renamed(job.flags, in_a_round))
+    job = arguments.read(command, words, _flags_of_a_round)
     for key, value in job.flags:
         require(
             key not in ("sampler.steps", "evaluation.every_n_steps") or value is None,
@@ -37,12 +31,19 @@ def main(command: str, words: Sequence[str]) -> None:
             "those of --distill.sweep.",
         )
     quiet_transformers()
-    root = last = job.folder("-distilled")
-    for last, reports in distil(job, root):  # noqa: B007
+    root = last = job.folder
+    for last, reports in distil(job):  # noqa: B007
         if reports:
             _compare(reports, root)
     say(f"\nTo generate:  elf generate --weights {shlex.quote(str(last))}")
     point_to_tensorboard(root)
+
+
+def _flags_of_a_round(job: Job) -> dict[str, str]:
+    require(job.weights, "Name the teacher with --weights. The same command continues a stopped distillation.")
+    assert job.model is not None
+    method = method_of(find_family(job.model.description.family, Recipe(job.configs, job.flags).parser))
+    return {f"{section}.{field.name}": f"distill.{field.name}" for section in _SECTIONS for field in fields(method)}
 
 
 @rank_zero_only

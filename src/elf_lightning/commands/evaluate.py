@@ -5,22 +5,19 @@ from collections.abc import Sequence
 from elf_lightning.callbacks.reporting import summary
 from elf_lightning.commands import arguments, quiet_transformers, say
 from elf_lightning.runtime.errors import require
-from elf_lightning.stages.job import Job
 from elf_lightning.stages.stage import Stage
 
 _IN_A_TEST = {"evaluation.num_samples": "evaluation.test_samples", "evaluation.sweep": "evaluation.test_sweep"}
 
 
 def main(command: str, words: Sequence[str]) -> None:
-    given, split = arguments.read(command, words), "test" if command == "test" else "validation"
-    require(given["weights"] or given["ckpt_path"], f"Name the model to {command} with --weights or --ckpt_path.")
-    given["flags"] = arguments.renamed(given["flags"], _IN_A_TEST if split == "test" else {})
-    job = Job(**given)
+    job = arguments.read(command, words, lambda _: _IN_A_TEST if command == "test" else {})
+    split = "test" if command == "test" else "validation"
+    require(job.model, f"Name the model to {command} with --weights or --ckpt_path.")
     assert job.model is not None
     quiet_transformers()
-    folder = job.folder(f"-{command}", of_the_model=True)
     # A run's own frontier and metrics are always the EMA's.
-    stage = Stage(job.experiment(job.model.description.predates), folder / "raw_weights" if job.raw_weights else folder)
+    stage = Stage(job.experiment(), job.folder / "raw_weights" if job.raw_weights else job.folder)
     if stage.generation.prompt_tokens is None and not stage.data.layout.has_source:
         stated, used = vars(stage.model.sampler), vars(stage.model.sampler.unconditional())
         for name in (key.removeprefix("sampler.") for key, _ in job.flags):

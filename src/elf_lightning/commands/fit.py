@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from elf_lightning.callbacks.reporting import summary
 from elf_lightning.commands import arguments, point_to_tensorboard, quiet_transformers, say
 from elf_lightning.stages.folders import is_first_process
-from elf_lightning.stages.job import Job
 from elf_lightning.stages.stage import Stage
 from elf_lightning.stages.training import train
 from elf_lightning.weights import checkpoints
@@ -14,8 +13,7 @@ from elf_lightning.weights.loader import load_weights
 
 
 def main(command: str, words: Sequence[str]) -> None:
-    given = arguments.read(command, words)
-    job = Job(**given, fine_tunes=bool(given["weights"]))
+    job = arguments.read(command, words)
     quiet_transformers()
     stage = train(job)
     if report := stage.generation.report:

@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 
 from elf_lightning.commands import arguments, quiet_transformers
-from elf_lightning.stages.job import Job
 from elf_lightning.training.start import settle_tokenizer
 
 
 def main(command: str, words: Sequence[str]) -> None:
-    given = arguments.read(command, words)
-    job = Job(**given, fine_tunes=bool(given["weights"]))
+    job = arguments.read(command, words)
     quiet_transformers()
     experiment = job.experiment()
     data, family = experiment.data, experiment.model.family

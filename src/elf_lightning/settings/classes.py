@@ -8,6 +8,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any, get_type_hints
 
+import elf_lightning
 from elf_lightning.runtime.errors import ElfError, first_line, require
 
 NO_DEFAULT = inspect.Parameter.empty
@@ -20,8 +21,8 @@ class Parameter:
 
 
 def parameters(target: Any) -> dict[str, Parameter]:
-    """The keyword arguments of a class. `**kwargs` stands for those of its base, and for those of its `Family`."""
-    return _parameters(target)
+    """The keyword arguments of a class. `**kwargs` stands for those of its base."""
+    return _parameters(target)  # mypy takes a LightningModule's class for unhashable
 
 
 @cache
@@ -40,8 +41,6 @@ def _parameters(target: Any) -> dict[str, Parameter]:
                 found.setdefault(p.name, Parameter(hints.get(p.name, Any), default))
         if all(p.kind != p.VAR_KEYWORD for p in own):
             break
-        if family := vars(base).get("Family"):
-            found |= {name: p for name, p in parameters(family).items() if name not in found}
     return found
 
 
@@ -68,8 +67,14 @@ def subclasses(kind: type) -> Iterator[type]:
         yield from subclasses(subclass)
 
 
+def load_shipped() -> None:
+    """Import the classes that ship, so that settings can name them. That takes Lightning, and so seconds."""
+    for public in elf_lightning.__all__:
+        getattr(elf_lightning, public)
+
+
 def shipped_class(name: str) -> type | None:
-    """Among the modules of ours that are loaded."""
+    load_shipped()
     modules = [module for path, module in list(sys.modules.items()) if path.startswith("elf_lightning.")]
     found = (vars(module).get(own) for own in (f"{name}Family", name) for module in modules)
     return next((cls for cls in found if isinstance(cls, type) and is_ours(cls)), None)

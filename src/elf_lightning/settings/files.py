@@ -1,6 +1,6 @@
 """Finding and reading experiment files."""
 
-import re
+import json
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -12,7 +12,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from elf_lightning.runtime.errors import ElfError, first_line, require
 from elf_lightning.runtime.limits import YAML_CHARACTERS, YAML_DEPTH, YAML_FILES
-from elf_lightning.settings.mappings import Settings, lookup, normalised
+from elf_lightning.settings.mappings import Settings, normalised
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the YAML folders inside the package. A checkout has them at its top.
@@ -20,14 +20,23 @@ PRESETS = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.
 
 
 class Layer(NamedTuple):
+    """One file's settings. Its `family_part` names the part of each family's `overlays.yaml` that follows it."""
+
     path: Path
     settings: Settings
+    family_part: str | None = None
 
     @property
     def experiment(self) -> str | None:
         """Its name, if it ships."""
-        root = PRESETS / "experiments"
-        return self.path.relative_to(root).with_suffix("").as_posix() if self.path.is_relative_to(root) else None
+        for folder, prefix in ("experiments", ""), ("callbacks", "callbacks/"):
+            if self.path.is_relative_to(PRESETS / folder):
+                return prefix + self.path.relative_to(PRESETS / folder).with_suffix("").as_posix()
+        return None
+
+
+def _shipped(name: str) -> Path:
+    return PRESETS / ("" if name.startswith("callbacks/") else "experiments") / f"{name}.yaml"
 
 
 def known_experiments() -> list[str]:
@@ -37,9 +46,8 @@ def known_experiments() -> list[str]:
 
 def find(name: str, beside: Path = Path()) -> Path:
     """A YAML file, an experiment such as `owt/elf_b`, or a preset such as `callbacks/ema`."""
-    shipped = PRESETS / ("" if name.startswith("callbacks/") else "experiments") / f"{name}.yaml"
-    own = beside / Path(name).expanduser()
-    for path in (own, shipped) if own.suffix else (shipped, own):
+    shipped, local = _shipped(name), beside / Path(name).expanduser()
+    for path in (local, shipped) if local.suffix else (shipped, local):
         if path.is_file():
             return path.absolute()
     raise ElfError(f"'{name}' is neither a YAML file nor an experiment. Known: {', '.join(known_experiments())}.")
@@ -57,6 +65,11 @@ def read_yaml(text: str | bytes, name: object) -> Any:
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}" if mark else ""
         raise ElfError(f"{name}{where}: not valid YAML: {getattr(error, 'problem', first_line(error))}") from error
+
+
+def to_yaml(settings: Settings) -> str:
+    """A file that gives these very settings, also where a text looks like a `${...}` or a number."""
+    return OmegaConf.to_yaml(json.loads(json.dumps(settings).replace("${", "\\\\${")))
 
 
 def read_settings(path: Path) -> Settings:
@@ -78,7 +91,9 @@ def read_layers(names: Sequence[str]) -> list[Layer]:
         parents = content.pop("extends", None) or []
         for parent in parents if isinstance(parents, list) else [parents]:
             add(find(str(parent), path.parent), (*children, path.resolve()))
-        layers.append(Layer(path, content))
+        part = content.pop("family_part", None)
+        require(isinstance(part, str | None), f"{path}: `family_part` must be a name, such as tiny.")
+        layers.append(Layer(path, content, part))
         require(len(layers) <= YAML_FILES, f"`extends` brings in more than {YAML_FILES} files, which is the limit.")
 
     for name in names:
@@ -86,28 +101,6 @@ def read_layers(names: Sequence[str]) -> list[Layer]:
     return layers
 
 
-def interpolated(settings: Settings) -> Settings:
-    """With each `${...}` replaced."""
-    if "${" not in repr(settings) and "???" not in repr(settings):
-        return settings
-    require(
-        _size(settings, "", settings, {}) <= YAML_CHARACTERS,
-        f"With each ${{...}} replaced, the settings have over {YAML_CHARACTERS:,} characters, which is the limit.",
-    )
-    try:
-        return normalised(OmegaConf.to_container(OmegaConf.create(settings), resolve=True, throw_on_missing=True))
-    except OmegaConfBaseException as error:
-        raise ElfError(f"Cannot resolve '{error.full_key}': {first_line(error)}") from error
-
-
-def _size(value: Any, key: str, root: Settings, known: dict[str, int]) -> int:
-    """The characters that `value` will have, counted without writing them out."""
-    if key not in known:
-        known[key] = 0  # OmegaConf reports a cycle
-        if isinstance(value, dict):
-            known[key] = sum(_size(part, f"{key}.{name}".lstrip("."), root, known) for name, part in value.items())
-        else:
-            references = re.findall(r"\$\{\s*(\.*)([\w.]+)\s*\}", str(value))
-            keys = [".".join([*key.split(".")[: -len(dots)], name]) if dots else name for dots, name in references]
-            known[key] = len(str(value)) + sum(_size(lookup(root, other), other, root, known) for other in keys)
-    return known[key]
+def shipped_layers(names: Sequence[str]) -> list[Layer]:
+    """Those of these files that still ship, without the ones that they extend."""
+    return [read_layers([name])[-1] for name in names if _shipped(name).is_file()]

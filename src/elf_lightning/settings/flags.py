@@ -12,33 +12,15 @@ from elf_lightning.settings.mappings import REPLACED_WHOLE, Settings, lookup, me
 Flag = tuple[str, Any]
 
 
-class Typed(str):
-    """A value as it was typed. The setting's type decides whether `2024` is a number or a file's name."""
-
-
-def scalar(text: str) -> Any:
-    for number in int, float:
-        with suppress(ValueError):
-            return number(text)
-    return {"true": True, "yes": True, "false": False, "no": False}.get(text.lower(), str(text))
-
-
-def read_flags(arguments: Sequence[str]) -> list[Flag]:
-    flags, rest = [], iter(arguments)
-    for argument in rest:
-        require(argument.startswith("--"), f"'{argument}' is no setting. Write --NAME VALUE, and see --help.")
-        key, equals, value = argument[2:].partition("=")
-        value = value if equals else next(rest, "--")
-        require(equals or not value.startswith("--"), f"--{key} needs a value.")
-        flags.append((key.replace(".init_args.", ".").replace("seed_everything", "seed"), _value(value)))
-    return flags
-
-
-def _value(text: str) -> Any:
+def read_flag(key: str, text: str) -> Flag:
+    """A single value stays text, since the setting's type decides whether `2024` is a number or a file's name."""
+    value: Any = None if text == "null" else text
     if text.startswith(("{", "[")):
         with suppress(ElfError):  # it may be a glob, such as [ab].txt
-            return normalised(read_yaml(text, "a flag"))
-    return None if text == "null" else Typed(text)
+            value = normalised(read_yaml(text, "a flag"))
+    if key.endswith(".class_path"):
+        value = normalised({"class_path": value})["class_path"]
+    return key.replace(".init_args.", ".").removesuffix(".init_args").replace("seed_everything", "seed"), value
 
 
 def apply(settings: Settings, flags: Sequence[Flag]) -> Settings:
@@ -57,3 +39,14 @@ def apply(settings: Settings, flags: Sequence[Flag]) -> Settings:
             key, value = parent, [*listed[:-1], merge({"last": listed[-1]}, {"last": {name: value}})["last"]]
         settings = merge(settings, nest(key, value))
     return settings
+
+
+def read_flags(arguments: Sequence[str]) -> list[Flag]:
+    flags, rest = [], iter(arguments)
+    for argument in rest:
+        require(argument.startswith("--"), f"'{argument}' is no setting. Write --NAME VALUE, and see --help.")
+        key, equals, value = argument[2:].partition("=")
+        value = value if equals else next(rest, "--")
+        require(equals or not value.startswith("--"), f"--{key} needs a value.")
+        flags.append(read_flag(key, value))
+    return flags

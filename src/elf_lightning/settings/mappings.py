@@ -82,6 +82,14 @@ def strings(value: Any) -> set[str]:
     return {str(value)} if isinstance(value, str) else set().union(*map(strings, parts))
 
 
+def with_init_args(value: Any) -> Any:
+    """Lightning's form, with a class's arguments under `init_args`."""
+    if not isinstance(value, dict):
+        return value
+    parts = {name: with_init_args(part) for name, part in value.items()}
+    return {"class_path": parts.pop("class_path"), "init_args": parts} if "class_path" in parts else parts
+
+
 def normalised(value: Any) -> Any:
     """With `init_args` beside their `class_path`, as we write them, and our own classes by their bare names."""
     if isinstance(value, list):

@@ -1,16 +1,22 @@
-"""From plain settings to objects. A class's signature says which settings there are, and of what type."""
+"""From plain settings to objects. A class's signature says which settings there are, and of what type.
+
+jsonargparse reads each single value by its type. Classes are found here instead, since it imports whichever one a value
+names, and its list of allowed imports holds for the whole process. A stored model must import nothing.
+"""
 
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
 from difflib import get_close_matches
-from functools import partial
+from functools import cache, partial
 from pathlib import Path, PurePath
 from types import NoneType
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
+from jsonargparse import ArgumentError, ArgumentParser
+
 from elf_lightning.runtime.errors import ElfError, first_line, require
 from elf_lightning.settings.classes import NO_DEFAULT, Parameter, find_class, is_ours, name_of
-from elf_lightning.settings.flags import Typed, scalar
 from elf_lightning.settings.mappings import Settings, merge
 from elf_lightning.settings.slots import PLAIN, Slot, arguments, default_of, describe, members
 
@@ -38,10 +44,8 @@ class Parser:
         # A flag's "2" or "true" is read as text only where nothing else fits, and a name is a class only after text.
         order = sorted(members(kind), key=lambda m: 2 if Slot.of(m) else 1 if m in (str, Path) else 0)
         for member in order:
-            try:
+            with suppress(_OtherType):
                 return self._as(member, value, key, default)
-            except _OtherType:
-                continue
         expected = " or ".join(dict.fromkeys(map(_in_words, order)))
         raise ElfError(f"{key} must be {expected}, not {'null' if value is None else repr(value)[:80]}.")
 
@@ -49,9 +53,7 @@ class Parser:
         """The keyword arguments for a class that takes these parameters."""
         prefix = f"{key}." if key else ""
         require(isinstance(stated, dict), f"{key} must be a mapping of settings, not {stated!r}.")
-        for name in stated:
-            close = "".join(f" Did you mean '{prefix}{other}'?" for other in get_close_matches(name, taken, 1))
-            require(name in taken, f"There is no setting '{prefix}{name}'.{close} --help lists them.")
+        require_known(stated, taken, prefix)
         parsed = {
             name: self.parse(taken[name].kind, value, prefix + name, default_of(taken[name]))
             for name, value in stated.items()
@@ -68,17 +70,17 @@ class Parser:
     def _as(self, kind: Any, value: Any, key: str, default: Any) -> Parsed:
         origin, parts = get_origin(kind) or kind, get_args(kind)
         if kind is Any:
-            plain = _untyped(value)
-            return Parsed(plain, plain)
+            if isinstance(value, dict | list | str):
+                return self.parse(dict | list | bool | int | float | str, value, key)
+            return Parsed(value, value)
         if slot := Slot.of(kind):
             return self._object(slot, value, key, default)
-        if origin is Literal:
-            return Parsed(*[_first(option for option in parts if option in (value, _untyped(value)))] * 2)
-        if kind in PLAIN or kind is Path:
-            plain = _plain(str if kind is Path else kind, value)
-            return Parsed(Path(plain) if kind is Path else plain, plain)
+        if kind in (*PLAIN, Path) or origin is Literal:
+            single = _single(kind, value)
+            return Parsed(single, describe(single))
         if isinstance(origin, type) and issubclass(origin, Mapping):
-            _first([value] if isinstance(value, dict) else [])
+            if not isinstance(value, dict):
+                raise _OtherType
             items = {n: self.parse(parts[1] if parts else Any, part, f"{key}.{n}") for n, part in value.items()}
             return Parsed({n: own.value for n, own in items.items()}, {n: own.settings for n, own in items.items()})
         if isinstance(origin, type) and issubclass(origin, Iterable) and isinstance(value, list | tuple):
@@ -119,27 +121,32 @@ def build(cls: Any, taken: dict[str, Any], key: str, *positional: Any) -> Any:
         raise ElfError(f"{key}: {first_line(error)}") from error
 
 
-def _first(matches: Iterable[Any]) -> Any:
-    for match in matches:
-        return match
+def require_known(names: Iterable[str], known: Collection[str], prefix: str = "") -> None:
+    for name in names:
+        if name not in known:
+            close = "".join(f" Did you mean '{prefix}{other}'?" for other in get_close_matches(name, known, 1))
+            raise ElfError(f"There is no setting '{prefix}{name}'.{close} --help lists them.")
+
+
+def _single(kind: Any, value: Any) -> Any:
+    value = str(value) if isinstance(value, PurePath) else value
+    if value is None and kind is NoneType:
+        return None
+    if kind is NoneType or not isinstance(value, str | int | float):
+        raise _OtherType
+    with suppress(ArgumentError):
+        if (single := _reader(kind).parse_object({"value": value}).value) is not None:
+            return single
+    if kind is int and abs(number := _single(float, value)) > 1 and number.is_integer():  # such as 1e5
+        return int(number)
     raise _OtherType
 
 
-def _plain(kind: type, value: Any) -> Any:
-    if kind is str:
-        return str(_first([value] if isinstance(value, str | PurePath) else []))
-    value = scalar(value) if isinstance(value, str) and kind is not NoneType else value
-    if kind is int and type(value) is float and value.is_integer() and abs(value) > 1:  # such as 1e5
-        return int(value)
-    return _first([float(value)] if kind is float and type(value) is int else [value] if type(value) is kind else [])
-
-
-def _untyped(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _untyped(part) for name, part in value.items()}
-    if isinstance(value, list):
-        return [_untyped(part) for part in value]
-    return scalar(value) if isinstance(value, Typed) else value
+@cache
+def _reader(kind: Any) -> ArgumentParser:
+    parser = ArgumentParser(exit_on_error=False)
+    parser.add_argument("--value", type=kind)
+    return parser
 
 
 def _in_words(kind: Any) -> str:

@@ -7,18 +7,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import elf_lightning
 from elf_lightning import families
 from elf_lightning.core.family import Family
 from elf_lightning.runtime.errors import require
 from elf_lightning.settings.classes import Parameter, is_ours, name_of, parameters, shipped_class, subclasses
-from elf_lightning.settings.files import Layer, interpolated, read_layers, read_settings
+from elf_lightning.settings.command import PORTABLE, Command
+from elf_lightning.settings.files import Layer, read_layers, read_settings, shipped_layers
 from elf_lightning.settings.flags import Flag, apply
-from elf_lightning.settings.mappings import Settings, leaves, lookup, merge, strings, without
+from elf_lightning.settings.interpolation import interpolated
+from elf_lightning.settings.mappings import Settings, leaves, lookup, merge, select, strings, without
 from elf_lightning.settings.parser import Parser
 from elf_lightning.settings.slots import arguments, default_classes
 
 _SECTIONS = ("model", "data", "sampler", "trainer", "ema", "checkpoints", "evaluation", "distill")
+_OF_A_RUN = (*PORTABLE, "first_stage")
 _MAY_BE_NULL = ("first_stage", "sweep", "test_sweep", "logger", "metrics")
 
 
@@ -27,16 +29,18 @@ class Recipe:
     """The sources of settings, of which the later always wins.
 
     Attributes:
-        inherited: What a stored model says. It is data, so the classes that it names are not imported.
         configs: YAML files and experiments.
-        pinned: Settings that hold over the files, such as those of a run that began before they existed.
         flags: Dotted keys with their values.
+        inherited: What a stored model says. It is data, so the classes that it names are not imported.
+        earlier: The command of a stored run. Where the user changes nothing, it says what the model is.
+        resumes: Whether that run goes on, so that all its other settings hold too.
     """
 
     configs: Sequence[str] = ()
     flags: Sequence[Flag] = ()
     inherited: Settings = field(default_factory=dict)
-    pinned: Settings = field(default_factory=dict)
+    earlier: Command = field(default_factory=Command)
+    resumes: bool = False
 
     @cached_property
     def layers(self) -> list[Layer]:
@@ -49,45 +53,47 @@ class Recipe:
     @cached_property
     def model_name(self) -> str:
         """`model.class_path`. It is settled first, since each family has its own part of the shared experiments."""
-        stated = [self.inherited, *(layer.settings for layer in self.layers), apply({}, self.flags)]
-        names = [
-            own["model"] if isinstance(own.get("model"), str) else lookup(own, "model.class_path") for own in stated
-        ]
-        return str(next(filter(None, reversed(names)), families.DEFAULT))
+        sources = [self.inherited, *(layer.settings for layer in self.layers), apply({}, self.flags)]
+        models = (source.get("model") for source in reversed(sources))
+        names = (model if isinstance(model, str) else lookup(model, "class_path") for model in models)
+        return str(next(filter(None, names), families.DEFAULT))
 
     def compose(self, family: type[Family], of_module: dict[str, Parameter] | None = None) -> Settings:
         """One mapping, still without defaults. `of_module` are the LightningModule's settings, if it is needed."""
         usual = arguments(parameters(family) | (of_module or {}), {})
-        settings = merge({"data": {"class_path": "TextDataModule"}, "model": default_classes(usual)}, self.inherited)
-        for path, layer in self._with_overlays(family):
-            conditions = layer.get("when") or {}
-            settings = _stacked(settings, without(layer, "when"))
-            require(isinstance(conditions, dict), f"{path}: `when` must map class names to settings.")
-            for name, extra in conditions.items():
-                require(isinstance(extra or {}, dict), f"{path}: `when` must map class names to settings.")
-                settings = _stacked(settings, extra or {}) if _uses(settings, name, family) else settings
-        flags = [
-            flag for flag in self.flags if flag[0] not in ("model", "model.class_path") or isinstance(flag[1], dict)
-        ]
-        settings = apply(merge(interpolated(without(settings, "model.class_path")), self.pinned), flags)
-        return merge(settings, {"model": {"class_path": self.model_name}})
+        base = merge({"data": {"class_path": "TextDataModule"}, "model": default_classes(usual)}, self.inherited)
+        flags = [(k, v) for k, v in self.flags if k not in ("model", "model.class_path") or isinstance(v, dict)]
+        files = without(_stacked(base, self.layers, flags, family), "model.class_path")
+        settings = merge(apply(interpolated(files, flags), flags), {"model": {"class_path": self.model_name}})
+        if lookup(self.earlier.settings, "model.class_path") not in (None, self.model_name):
+            return settings  # another family's settings mean nothing here
+        chosen = self._stated_keys()
+        if self.configs and self.earlier.experiments is not None:  # both sides are read as they ship today
+            sides = (shipped_layers(names) for names in (self.earlier.experiments, self._experiments()))
+            before, after = (dict(leaves(_stacked(base, layers, flags, family))) for layers in sides)
+            chosen += [key for key in before | after if before.get(key, ...) != after.get(key, ...)]
+        scope = _OF_A_RUN if self.resumes else [f"model.{name}" for name in family.defining]
+        return self.earlier.continued(settings, chosen, scope)
+
+    def command(self, complete: Settings) -> Command:
+        """What a run stores, given the `complete` settings that this recipe came to."""
+        earlier = self.earlier if self.resumes else Command([])
+        experiments = self._experiments() if self.configs else earlier.experiments
+        stated = sorted({*earlier.stated, *self._stated_keys()})
+        return Command(experiments, stated, earlier.settings).with_settings(select(complete, *_OF_A_RUN))
 
     def stated(self) -> Settings:
         """What the files and flags themselves say, without anything inherited."""
         return apply(merge({}, *(without(layer.settings, "when") for layer in self.layers)), self.flags)
 
-    def _with_overlays(self, family: type[Family]) -> Iterator[Layer]:
-        path, own = overlays(family)
-        for layer in self.layers:
-            yield layer
-            if layer.experiment in own:
-                yield Layer(path, own[layer.experiment or ""])
+    def _experiments(self) -> list[str]:
+        return [layer.experiment for layer in self.layers if layer.experiment]
 
-
-def load_shipped() -> None:
-    """Import the classes that ship, so that settings can name them. That takes Lightning, and so seconds."""
-    for public in elf_lightning.__all__:
-        getattr(elf_lightning, public)
+    def _stated_keys(self) -> list[str]:
+        files = [layer.settings for layer in self.layers if not layer.experiment]
+        conditional = [block or {} for file in files for block in (file.get("when") or {}).values()]
+        stated = (*(_without_empty_sections(without(file, "when"), {}) for file in files), *conditional)
+        return [key for settings in (*stated, apply({}, self.flags)) for key, _ in leaves(settings)]
 
 
 def find_family(name: str, parser: Parser, *other_kinds: type) -> Any:
@@ -104,7 +110,31 @@ def overlays(family: type[Family]) -> tuple[Path, Settings]:
     return Path(), {}
 
 
-def _stacked(settings: Settings, layer: Settings) -> Settings:
+def _stacked(settings: Settings, layers: Sequence[Layer], flags: Sequence[Flag], family: type[Family]) -> Settings:
+    """The files' settings. Their conditions see the classes that flags name, as if an earlier file had named them."""
+    for layer in _with_family_parts(layers, family):
+        conditions = layer.settings.get("when") or {}
+        is_sound = isinstance(conditions, dict) and all(isinstance(block or {}, dict) for block in conditions.values())
+        require(is_sound, f"{layer.path}: `when` must map class names to settings.")
+        names = {condition: _class_names(condition) for condition in conditions}
+        awaited = set().union(*names.values())
+        naming = [(key, value) for key, value in flags if strings(value) & awaited and not key.endswith("+")]
+        settings = apply(_merged(apply(settings, naming), without(layer.settings, "when")), naming)
+        for condition, block in conditions.items():
+            if names[condition] & (strings(without(apply(settings, flags), "first_stage")) | {name_of(family)}):
+                settings = _merged(settings, block or {})
+    return settings
+
+
+def _with_family_parts(layers: Sequence[Layer], family: type[Family]) -> Iterator[Layer]:
+    path, parts = overlays(family)
+    for layer in layers:
+        yield layer
+        if layer.family_part in parts:
+            yield Layer(path, parts[layer.family_part or ""])
+
+
+def _merged(settings: Settings, layer: Settings) -> Settings:
     settings = _with_related_data(settings, lookup(layer, "data.class_path"))
     return merge(settings, _without_empty_sections(without(layer, "model.class_path"), settings))
 
@@ -113,32 +143,28 @@ def _with_related_data(settings: Settings, name: Any) -> Settings:
     """Between a DataModule and its subclass the settings stay, but for those that the subclass has defaults for."""
     if name in (None, lookup(settings, "data.class_path")):
         return settings
-    load_shipped()
     old, new = shipped_class(str(lookup(settings, "data.class_path"))), shipped_class(str(name))
     if not (old and new and (issubclass(new, old) or issubclass(old, new))):
         return settings
-    own = inspect.getfullargspec(new).args if issubclass(new, old) else []
-    return settings | {"data": without(settings["data"], *own) | {"class_path": name}}
+    replaced = inspect.getfullargspec(new).args if issubclass(new, old) else []
+    return settings | {"data": without(settings["data"], *replaced) | {"class_path": name}}
 
 
 def _without_empty_sections(layer: Settings, below: Any) -> Settings:
     """YAML reads a section whose lines are all commented out as null. It changes nothing."""
-    kept = {}
+    filled = {}
     for name, value in layer.items():
         old = below.get(name) if isinstance(below, dict) else None
         is_section = name in (*_SECTIONS, "network", "schedule") or (isinstance(old, dict) and name not in _MAY_BE_NULL)
         if name == "model" and isinstance(value, str):
             continue
         if value is not None or not is_section:
-            kept[name] = _without_empty_sections(value, old) if isinstance(value, dict) else value
-    return kept
+            filled[name] = _without_empty_sections(value, old) if isinstance(value, dict) else value
+    return filled
 
 
-def _uses(settings: Settings, name: str, family: type[Family]) -> bool:
-    """Whether the settings name this class, or one that ships and is derived from it."""
-    load_shipped()
-    ours = shipped_class(name)
-    require(ours or "." in name, f"`when` names the unknown class '{name}'.")
-    names = {name_of(cls) for cls in subclasses(ours) if is_ours(cls)} if ours else {name}
-    used = {value for _, value in leaves(without(settings, "first_stage")) if isinstance(value, str)}
-    return bool(names & (used | {name_of(family)}))
+def _class_names(condition: str) -> set[str]:
+    """The class that a condition names, and those that ship and are derived from it."""
+    shipped = shipped_class(condition)
+    require(shipped or "." in condition, f"`when` names the unknown class '{condition}'.")
+    return {name_of(cls) for cls in subclasses(shipped) if is_ours(cls)} if shipped else {condition}

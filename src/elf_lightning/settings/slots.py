@@ -54,7 +54,8 @@ def default_of(parameter: Parameter) -> Any:
 def class_and_arguments(value: Any) -> tuple[Any, dict[str, Any]]:
     """What an object, a class or a `partial` was made from, as far as it can be known."""
     if isinstance(value, partial):
-        return value.func, dict(value.keywords)
+        cls = value.args[0] if value.args else value.func  # LightningCLI binds the class to a function that calls it
+        return cls, dict(value.keywords)
     if isinstance(value, type) or hasattr(value, "__qualname__"):
         return value, {}
     if is_dataclass(value):

@@ -15,7 +15,7 @@ from elf_lightning.runtime.errors import ElfError, require
 from elf_lightning.settings.classes import name_of, subclasses
 from elf_lightning.settings.mappings import Settings, merge, select
 from elf_lightning.stages.experiment import Experiment
-from elf_lightning.stages.folders import is_first_process, owning, predates
+from elf_lightning.stages.folders import is_first_process, owning
 from elf_lightning.stages.job import Job
 from elf_lightning.stages.stage import Stage
 from elf_lightning.training.distillation_round import DistillationRound
@@ -31,11 +31,10 @@ def method_of(family: type[Family]) -> type[Rounds]:
     return family.Rounds
 
 
-def distil(job: Job, root: Path) -> Iterator[tuple[Path, list[Report]]]:
+def distil(job: Job) -> Iterator[tuple[Path, list[Report]]]:
     """After each round, yield its folder, and the reports of the teacher and of every student so far."""
-    with owning(root):
-        original, kept = job.model, predates(root)
-        experiment = job.experiment(kept)
+    with owning(root := job.folder):
+        original, experiment = job.model, job.experiment()
         method = experiment.distill
         assert original is not None and method is not None
         plan = method.plan(experiment.model.family)
@@ -47,7 +46,6 @@ def distil(job: Job, root: Path) -> Iterator[tuple[Path, list[Report]]]:
             before = folders[:number] if method.carries_optimizer else []
             carried = sum(load_weights(folder).description.step for folder in before)
             stage.model.learn(DistillationRound(method, plan[number], teacher, carried))
-            stage.model.provenance.keep(kept)
             return stage
 
         def teacher_stage() -> Stage:

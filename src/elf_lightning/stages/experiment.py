@@ -17,15 +17,15 @@ from elf_lightning.core.rounds import Rounds
 from elf_lightning.data.loading import SPLITS
 from elf_lightning.data.modules import RowDataModule
 from elf_lightning.runtime.errors import require
-from elf_lightning.settings.classes import Parameter, parameters
+from elf_lightning.settings.classes import load_shipped, parameters
 from elf_lightning.settings.mappings import Settings, lookup, merge, nest, normalised, without
-from elf_lightning.settings.parser import Parser
-from elf_lightning.settings.recipe import Recipe, find_family, load_shipped
+from elf_lightning.settings.parser import Parser, require_known
+from elf_lightning.settings.recipe import Recipe, find_family
 from elf_lightning.stages import trainers
 from elf_lightning.training.module import LanguageModel
 
-_CALLBACKS = {"ema": EMA, "checkpoints": Checkpoints, "evaluation": Generation}
-_KEYS = ("seed", "model", "data", "sampler", "trainer", *_CALLBACKS, "distill", "first_stage")
+CALLBACKS = {"ema": EMA, "checkpoints": Checkpoints, "evaluation": Generation}
+SECTIONS = ("seed", "model", "data", "sampler", "trainer", *CALLBACKS, "distill", "first_stage")
 _PATHS = (
     *(f"data.{split}{suffix}" for split in SPLITS for suffix in ("", "_targets")),
     *("data.tokenizer", "data.cache_dir", "model.embedder.name", "evaluation.judge"),
@@ -63,21 +63,38 @@ class Experiment:
         return trainers.make_trainer(self.trainer_options | options, self.callbacks, training=True)
 
     def changed(self, *changes: Settings) -> "Experiment":
-        """New objects, for these settings with `changes` over them."""
-        return Experiment.parse(merge(self.settings, *changes), self.parser)
+        """New objects of the same job, for these settings with `changes` over them."""
+        return self.with_settings(merge(self.settings, *changes))
+
+    def with_settings(self, settings: Settings) -> "Experiment":
+        experiment = Experiment.parse(settings, self.parser)
+        experiment.model.provenance.command = self.model.provenance.command
+        return experiment
+
+    @staticmethod
+    def of(recipe: Recipe) -> "Experiment":
+        family, module = model_classes(recipe.model_name, recipe.parser)
+        flagged = [key for key, _ in recipe.flags if key.startswith("distill.")]
+        require(family.Rounds or not flagged, f"--{''.join(flagged[:1])}: this model's family cannot be distilled.")
+        experiment = Experiment.parse(recipe.compose(family, parameters(module)), recipe.parser)
+        # No checkpoint should carry examples that were handed in from memory.
+        in_memory = [split for split in SPLITS if isinstance(experiment.settings["data"].get(split), list)]
+        stored, provenance = merge(experiment.settings, {"data": dict.fromkeys(in_memory)}), experiment.model.provenance
+        provenance.settings, provenance.command = stored, recipe.command(stored)
+        return experiment
 
     @staticmethod
     def parse(settings: Settings, parser: Parser) -> "Experiment":
         settings = with_absolute_paths(settings)
         for key in {"weights", "ckpt_path", "raw_weights"} & settings.keys():
             require(not settings[key], f"'{key}' is given on the command line, not in a YAML file.")
-        parser.arguments(dict.fromkeys(_KEYS, Parameter(Any, None)), dict.fromkeys(settings), "")
+        require_known(settings, SECTIONS)
         family, module = model_classes(settings["model"]["class_path"], parser)
         model, complete = module.from_settings(family, settings, parser)
         data, complete["data"] = parser.parse(RowDataModule, settings["data"], "data")
         options, complete["trainer"] = trainers.parse(settings.get("trainer", {}), parser)
         callbacks = []
-        for key, kind in _CALLBACKS.items():
+        for key, kind in CALLBACKS.items():
             callback, own = parser.parse(kind, settings.get(key, {}), key)
             callbacks.append(callback)
             complete[key] = without(own, "class_path") if type(callback) is kind else own
@@ -101,13 +118,6 @@ def model_classes(name: str, parser: Parser) -> tuple[type[Family], type[Languag
     return named.Family, named
 
 
-def compose(recipe: Recipe) -> Settings:
-    family, module = model_classes(recipe.model_name, recipe.parser)
-    flagged = [key for key, _ in recipe.flags if key.startswith("distill.")]
-    require(family.Rounds or not flagged, f"--{''.join(flagged[:1])}: this model's family cannot be distilled.")
-    return recipe.compose(family, parameters(module))
-
-
 def with_absolute_paths(settings: Settings) -> Settings:
     """So that a checkpoint finds its local files from any folder."""
     for key in _PATHS:
@@ -124,9 +134,4 @@ def load_experiment(*configs: str | Path, settings: Mapping[str, Any] | None = N
     Args:
         settings: Values over the files, by the dotted names of the flags: `{"data.train": "my.txt"}`.
     """
-    recipe = Recipe([str(config) for config in configs], list(normalised(dict(settings or {})).items()))
-    experiment = Experiment.parse(compose(recipe), recipe.parser)
-    # No checkpoint should carry examples that were handed in from memory.
-    in_memory = [split for split in SPLITS if isinstance(experiment.settings["data"].get(split), list)]
-    experiment.model.provenance.adopt(merge(experiment.settings, {"data": dict.fromkeys(in_memory)}))
-    return experiment
+    return Experiment.of(Recipe(list(map(str, configs)), list(normalised(dict(settings or {})).items())))

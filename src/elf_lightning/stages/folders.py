@@ -9,7 +9,7 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from elf_lightning.runtime.errors import ElfError
 from elf_lightning.runtime.locks import exclusive
-from elf_lightning.settings.mappings import Settings
+from elf_lightning.settings.command import Command
 from elf_lightning.weights import checkpoints
 from elf_lightning.weights.description import Description
 
@@ -37,10 +37,10 @@ def owning(folder: Path) -> Iterator[None]:
                         path.rmdir()
 
 
-def predates(folder: Path) -> Settings:
-    """What the folder's run keeps from an earlier release. Its first stage or its rounds stand for it."""
-    for own in folder, folder / "first_stage", *sorted(folder.glob("steps-*")):
-        if latest := checkpoints.latest(own / checkpoints.FOLDER):
+def command_of(folder: Path) -> Command | None:
+    """Of the run that has begun in this folder. Its first stage or its rounds stand for it."""
+    for stage in folder, folder / "first_stage", *sorted(folder.glob("steps-*")):
+        if latest := checkpoints.latest(stage / checkpoints.FOLDER):
             with suppress(ElfError, KeyError):  # the resume names the damage
-                return Description.from_json(checkpoints.read(latest, verify=False)["elf"], str(latest)).predates
-    return {}
+                return Description.from_json(checkpoints.read(latest, verify=False)["elf"], str(latest)).command
+    return None

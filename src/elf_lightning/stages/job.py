@@ -8,19 +8,17 @@ from pathlib import Path
 from elf_lightning.data.loading import SPLITS
 from elf_lightning.runtime.errors import require
 from elf_lightning.settings.classes import name_of, parameters, shipped_class
+from elf_lightning.settings.command import PORTABLE, Command
 from elf_lightning.settings.files import Layer, known_experiments
 from elf_lightning.settings.flags import Flag
 from elf_lightning.settings.mappings import Settings, lookup, merge, select, without
-from elf_lightning.settings.recipe import Recipe, load_shipped
+from elf_lightning.settings.recipe import Recipe
 from elf_lightning.settings.slots import arguments
-from elf_lightning.stages.experiment import Experiment, compose, model_classes, with_absolute_paths
+from elf_lightning.stages.experiment import Experiment, model_classes, with_absolute_paths
+from elf_lightning.stages.folders import command_of
 from elf_lightning.weights import checkpoints
-from elf_lightning.weights.export import TRAINER_SETTINGS
 from elf_lightning.weights.loader import load_weights, locate
 from elf_lightning.weights.model import Weights
-
-# Nothing of the machine that a model ran on: no devices, no folder, and no logger or callback for us to import.
-_INHERITED = ("seed", "model", "data", "sampler", "ema", "checkpoints", "evaluation", "distill", *TRAINER_SETTINGS)
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,7 @@ class Job:
     """Its settings are the weights' own, then the experiments, then the flags. The later always wins.
 
     Attributes:
-        fine_tunes: Whether `weights` are the start of a new run.
+        command: The name of the `elf` command.
     """
 
     configs: Sequence[str] = ()
@@ -36,7 +34,7 @@ class Job:
     weights: str | None = None
     ckpt_path: str | None = None
     raw_weights: bool = False
-    fine_tunes: bool = False
+    command: str = "validate"
 
     def __post_init__(self) -> None:
         require(not (self.weights and self.ckpt_path), "Give either --weights or --ckpt_path, not both.")
@@ -55,17 +53,31 @@ class Job:
     def _own(self) -> Recipe:
         return Recipe(self.configs, self.flags)
 
-    def experiment(self, pinned: Settings | None = None) -> Experiment:
-        recipe = Recipe(self.configs, self.flags, self._inherited(), pinned or {})
+    @property
+    def fine_tunes(self) -> bool:
+        return bool(self.weights) and self.command in ("fit", "prepare")
+
+    def experiment(self) -> Experiment:
+        """A run that has begun goes on by its own stored settings, with what the user has changed."""
+        if self.command in ("validate", "test"):
+            return self._experiment(None)
+        return self._experiment(self._model_command if self.ckpt_path else command_of(self.folder))
+
+    @property
+    def _model_command(self) -> Command:
+        return self.model.description.own_command if self.model else Command()
+
+    def _experiment(self, resumed: Command | None) -> Experiment:
+        recipe = Recipe(self.configs, self.flags, self._inherited(), resumed or self._model_command, bool(resumed))
         if self.model:
             own, asked = self.model.description.family, name_of(model_classes(recipe.model_name, recipe.parser)[0])
             require(own == asked, f"{self.model.name} is a model of the family {own}, not of {asked}.")
-        return Experiment.parse(compose(recipe), recipe.parser)
+        return Experiment.of(recipe)
 
     def _inherited(self) -> Settings:
         if self.model is None:
             return {}
-        stored = select(self.model.description.settings, *_INHERITED)
+        stored = select(self.model.description.settings, *PORTABLE)
         data = stored["data"]
         changed = {name for name, value in self._stated_data(data["class_path"]).items() if value != data.get(name)}
         # A file of sources goes with its file of targets, and other training data not with the old validation data.
@@ -84,27 +96,28 @@ class Job:
         """What the user says of the data. Naming another class, such as WMT14, also names its splits."""
         stated = lookup(with_absolute_paths(self._own.stated()), "data")
         stated = stated if isinstance(stated, dict) else {}
-        load_shipped()
         named = shipped_class(str(stated.get("class_path"))) if stated.get("class_path") != stored_class else None
         return select(arguments(parameters(named), {}) if named else {}, *SPLITS) | stated
 
-    def folder(self, suffix: str = "", of_the_model: bool = False) -> Path:
-        """The folder that the user named, else the model's own run if that is asked for, else one under `runs`."""
+    @cached_property
+    def folder(self) -> Path:
+        """The folder that the user named, else the run of a model that is continued or scored, else one in `runs`."""
         named = lookup(Recipe(flags=self.flags).stated(), "trainer.default_root_dir")
         for layer in reversed(self._own.layers):
             if not named and (named := lookup(layer.settings, "trainer.default_root_dir")):
                 # A run's own config means that run, wherever it has been moved.
                 named = layer.path.parent if _is_a_runs_own(layer) else named
         if named and "${" in str(named):
-            named = self.experiment().trainer_options["default_root_dir"]
+            named = self._experiment(None).trainer_options["default_root_dir"]
         if named:
             return Path(str(named)).expanduser()
         model = self.weights or self.ckpt_path
-        if of_the_model and model and Path(model).expanduser().exists():
+        if model and not self.fine_tunes and self.command != "distill" and Path(model).expanduser().exists():
             folder = locate(model).absolute().parent
             if folder.name == checkpoints.FOLDER:
                 return folder.parent
-        return Path("runs", self.name + suffix)
+        suffixes = {"distill": "-distilled", "validate": "-validate", "test": "-test"}
+        return Path("runs", self.name + ("-tuned" if self.fine_tunes else suffixes.get(self.command, "")))
 
     @property
     def name(self) -> str:

@@ -21,7 +21,7 @@ from elf_lightning.settings.parser import Parsed, Parser
 from elf_lightning.training.requirements import OPTIONS, require_supported
 from elf_lightning.training.sharding import strategy_named
 
-_DEFAULTS = {name: option.value for name, option in OPTIONS.items()} | {
+DEFAULTS = {name: option.value for name, option in OPTIONS.items()} | {
     "val_check_interval": 1000,
     "log_every_n_steps": 50,
     "num_sanity_val_steps": 0,
@@ -32,7 +32,7 @@ _DEFAULTS = {name: option.value for name, option in OPTIONS.items()} | {
 
 def parse(stated: Settings, parser: Parser) -> Parsed:
     require(isinstance(stated, dict), "trainer must be a mapping of settings.")
-    taken, settings = parser.arguments(parameters(Trainer), _DEFAULTS | stated, "trainer")
+    taken, settings = parser.arguments(parameters(Trainer), DEFAULTS | stated, "trainer")
     options = {name: parameter.default for name, parameter in parameters(Trainer).items()} | taken
     for name, (value, advice, _) in OPTIONS.items():
         require(options[name] == value, f"trainer.{name} cannot be changed. {advice}")

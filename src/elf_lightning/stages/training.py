@@ -3,7 +3,7 @@
 from elf_lightning.settings.classes import parameters
 from elf_lightning.settings.mappings import merge, without
 from elf_lightning.stages.experiment import Experiment
-from elf_lightning.stages.folders import owning, predates
+from elf_lightning.stages.folders import owning
 from elf_lightning.stages.job import Job
 from elf_lightning.stages.stage import Stage
 from elf_lightning.weights import checkpoints
@@ -12,13 +12,10 @@ from elf_lightning.weights.loader import load_weights
 
 def train(job: Job) -> Stage:
     """Train, fine-tune or continue."""
-    folder = job.folder("-tuned" if job.weights else "", of_the_model=bool(job.ckpt_path))
-    with owning(folder):
+    with owning(folder := job.folder):
         start, asked = (None, job.model) if job.ckpt_path else (job.model, None)
-        kept = predates(folder)
-        experiment = job.experiment(asked.description.predates if asked else kept)
+        experiment = job.experiment()
         stage, first = Stage(experiment, folder), folder / "first_stage"
-        experiment.model.provenance.keep(kept)
         family = experiment.model.family
         if (experiment.first_stage or family.pretraining) and job.model is None:
             if checkpoints.latest(folder / checkpoints.FOLDER) is None:  # once the second has begun, the first is final
@@ -42,4 +39,4 @@ def _first_stage(experiment: Experiment) -> Experiment:
     settings, most = merge(settings, changes), experiment.trainer_options["max_steps"]
     if 0 < most < settings["trainer"]["max_steps"]:
         settings = merge(settings, {"trainer": {"max_steps": most}})
-    return Experiment.parse(settings, experiment.parser)
+    return experiment.with_settings(settings)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from elf_lightning import __version__
+from elf_lightning.settings.command import Command
 from elf_lightning.settings.mappings import Settings
 from elf_lightning.weights.description import Description
 from elf_lightning.weights.model import Weights
@@ -24,15 +25,11 @@ class Provenance:
     stored: Description | None = None
     student: Settings | None = None
     origin: str | None = None
-    predates: Settings = field(default_factory=dict)
+    command: Command = field(default_factory=Command)
     earlier_cost: dict[str, float] = field(default_factory=lambda: {f"earlier_{name}": 0 for name in _COSTS})
 
     def adopt(self, settings: Settings) -> None:
         self.settings = settings
-
-    def keep(self, predates: Settings) -> None:
-        """For a later stage of a job that an earlier release began."""
-        self.predates = predates
 
     def add_section(self, name: str, settings: Settings) -> None:
         """A callback's own settings, where no experiment states them."""
@@ -48,7 +45,6 @@ class Provenance:
         """The run of these weights goes on."""
         self.stored = description = weights.description
         self.origin = weights.fingerprint if in_a_new_folder else description.origin
-        self.predates = description.predates
         self.earlier_cost = {name: value for name, value in description.cost.items() if name not in _COSTS}
 
     def of_stored(self) -> Description:
@@ -63,5 +59,5 @@ class Provenance:
             cost=own.cost | self.earlier_cost,
             student=self.student,
             origin=self.origin,
-            predates=self.predates,
+            command=self.command,
         )

@@ -19,7 +19,7 @@ from elf_lightning.data.modules import RowDataModule
 from elf_lightning.runtime.configurable import Configurable
 from elf_lightning.runtime.errors import ElfError, require, require_at_least
 from elf_lightning.settings.classes import name_of, parameters
-from elf_lightning.settings.mappings import Settings, differences, lookup, without
+from elf_lightning.settings.mappings import Settings, differences, lookup, select, with_init_args, without
 from elf_lightning.settings.parser import Parser, build
 from elf_lightning.settings.recipe import find_family, overlays
 from elf_lightning.settings.slots import arguments, describe
@@ -196,7 +196,11 @@ class StoredModel(Configurable, LightningModule):
         self.average.tensors = kept.tensors if kept else {}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["elf"] = self.describe().to_json()
+        description = self.describe()
+        checkpoint["elf"] = description.to_json()
+        # LightningCLI lays these over its command line in silence, so they hold only what the weights dictate.
+        defining = select(description.settings["model"], *self.family.defining, "vocabulary")
+        checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY] = with_init_args(defining)
         checkpoint["tokenizer"] = checkpoints.pack_tokenizer(self.tokenizer)
         checkpoint["frozen"] = self.family.frozen_tensors()
         checkpoint["ema"] = self.average.on_host(rank_and_count()[0] == 0) if self.average else {}

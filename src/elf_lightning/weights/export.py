@@ -12,14 +12,13 @@ from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.data.layout import Layout
 from elf_lightning.runtime.atomic import new_folder
 from elf_lightning.runtime.errors import require
+from elf_lightning.settings.command import TRAINER_SETTINGS
 from elf_lightning.settings.mappings import Settings, leaves, lookup, merge, select, without
 from elf_lightning.settings.slots import describe
 from elf_lightning.weights.description import Description, without_own_metrics
 from elf_lightning.weights.model import Weights, settings_of
 
 CONFIG, TENSORS, TOKENIZER = "config.json", "model.safetensors", "tokenizer.json"
-#: The trainer's settings that belong to the experiment, not to the machine that ran it.
-TRAINER_SETTINGS = tuple(f"trainer.{k}" for k in ("max_steps", "max_epochs", "val_check_interval", "log_every_n_steps"))
 
 
 def export(
@@ -33,7 +32,8 @@ def export(
     model = without(settings_of(family), *family.training_only)
     settings = merge(weights.description.settings, {"model": model}) | {"sampler": describe(sampler, family.Sampler)}
     facts = {"layout": asdict(layout), "measured": family.measured(), "data_digest": None, "release": __version__}
-    description = replace(weights.description, settings=_shareable(settings), **facts)  # type: ignore[arg-type]
+    command = weights.description.command.with_settings({})  # they name the data
+    description = replace(weights.description, settings=_shareable(settings), command=command, **facts)  # type: ignore[arg-type]
     tensors = {name: tensor.contiguous() for name, tensor in (network.state_dict() | family.frozen_tensors()).items()}
     with new_folder(folder) as unfinished:
         (unfinished / TENSORS).write_bytes(save(tensors, metadata={"format": "pt"}))

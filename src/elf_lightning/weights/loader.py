@@ -12,8 +12,9 @@ from safetensors.torch import load_file
 
 from elf_lightning import families
 from elf_lightning.runtime.errors import ElfError, first_line, require
-from elf_lightning.settings.mappings import merge
-from elf_lightning.settings.recipe import Recipe, find_family, load_shipped
+from elf_lightning.settings.classes import load_shipped
+from elf_lightning.settings.mappings import leaves, merge
+from elf_lightning.settings.recipe import Recipe, find_family
 from elf_lightning.tokenizer import Tokenizer
 from elf_lightning.weights import authors, checkpoints
 from elf_lightning.weights.description import Description
@@ -112,7 +113,7 @@ def _read_checkpoint(name: str, path: Path, configs: Sequence[str], raw: bool) -
     from elf_lightning.data.modules import RowDataModule  # it imports Lightning, which generating does not need
 
     load_shipped()
-    recipe = Recipe([release] if release else configs, pinned=authors.SETTINGS)
+    recipe = Recipe([release] if release else configs, list(leaves(authors.SETTINGS)))
     settings = recipe.compose(find_family(families.DEFAULT, recipe.parser))
     data, data_settings = recipe.parser.parse(RowDataModule, settings["data"], "data")
     settings = merge(settings, {"data": data_settings, "model": {"network": {}}})

@@ -7,16 +7,17 @@ from elf_lightning.core.family import Family
 from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.data.layout import Layout
 from elf_lightning.settings.classes import parameters
+from elf_lightning.settings.flags import Flag
 from elf_lightning.settings.mappings import select
 from elf_lightning.settings.parser import build
 from elf_lightning.settings.recipe import Recipe, find_family
 from elf_lightning.weights.model import Weights
 
 
-def rebuild(weights: Weights, configs: Sequence[str]) -> tuple[Family, BaseSampler, Layout]:
-    """`configs` apply over the stored settings, and vouch for the classes that they name."""
+def rebuild(weights: Weights, configs: Sequence[str], flags: Sequence[Flag] = ()) -> tuple[Family, BaseSampler, Layout]:
+    """`configs` and `flags` apply over the stored settings, and vouch for the classes that they name."""
     description = weights.description
-    recipe = Recipe(configs, inherited=select(description.settings, "model", "data", "sampler"))
+    recipe = Recipe(configs, flags, select(description.settings, "model", "data", "sampler"), description.own_command)
     kind = find_family(description.family, recipe.parser)
     settings = recipe.compose(kind)
     # `model` holds the module's settings too, such as the optimizer's.

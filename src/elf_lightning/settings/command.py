@@ -1,0 +1,52 @@
+"""The command that began a run, so that the same command can continue it whatever ships by then."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from elf_lightning.settings.mappings import Settings, leaves, lookup, merge, select, without
+
+#: The trainer's settings that belong to the experiment, not to the machine that ran it.
+TRAINER_SETTINGS = tuple(f"trainer.{k}" for k in ("max_steps", "max_epochs", "val_check_interval", "log_every_n_steps"))
+#: What a run carries along. Nothing of its machine: no devices, no folder, and no logger or callback to import.
+PORTABLE = ("seed", "model", "data", "sampler", "ema", "checkpoints", "evaluation", "distill", *TRAINER_SETTINGS)
+
+
+@dataclass(frozen=True)
+class Command:
+    """What a run stores of its command.
+
+    Attributes:
+        experiments: The shipped files that it read. None where they are not known, so that any setting outside
+            `settings` counts as the user's.
+        stated: The dotted keys that the user's own files and flags set.
+        settings: What all that came to.
+    """
+
+    experiments: list[str] | None = None
+    stated: list[str] = field(default_factory=list)
+    settings: Settings = field(default_factory=dict)
+
+    def with_settings(self, settings: Settings) -> "Command":
+        return self if self.experiments is None else replace(self, settings=settings)
+
+    def continued(self, composed: Settings, chosen: list[str], scope: Sequence[str]) -> Settings:
+        """A later command's settings, with the run's own within `scope`, but for the keys that a user has `chosen`."""
+        keys = [self._extent(key, composed) for key in (*self.stated, *chosen)]
+        stored = without(select(self.settings, *scope), *keys)
+        if self.experiments is not None:  # what a shipped file has come to say since is no part of this run
+            carried = leaves(select(composed, *scope))
+            composed = without(composed, *(key for key, _ in carried if not any(overlaps(key, k) for k in keys)))
+        return merge(composed, stored)
+
+    def _extent(self, key: str, composed: Settings) -> str:
+        """Naming a class chooses its arguments too, unless it is the class that the run has."""
+        slot = key.removesuffix(".class_path")
+        before, now = lookup(self.settings, f"{slot}.class_path"), lookup(composed, slot)
+        if before is None:
+            return key
+        return f"{slot}.class_path" if before == (now.get("class_path") if isinstance(now, dict) else now) else slot
+
+
+def overlaps(key: str, other: str) -> bool:
+    """Whether one dotted key is the other, or lies within it."""
+    return f"{key}.".startswith(f"{other}.") or f"{other}.".startswith(f"{key}.")

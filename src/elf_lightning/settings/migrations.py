@@ -1,0 +1,53 @@
+"""A model's description in an earlier format, as today's. No other code knows those formats."""
+
+from typing import Any
+
+from elf_lightning.settings.mappings import Settings, lookup, merge, nest
+
+FORMAT_VERSION = 3
+
+# Defaults of format 1 that are written otherwise since.
+_RESPELLED = {
+    "model.class_path": (None, "ELF"),
+    "model.objective.mask_token": (32099, None),
+    "data.tokenizer": ("google-t5/t5-small", None),
+    "trainer.enable_autolog_hparams": (False, True),
+}
+
+
+def migrated(content: dict[str, Any], version: int) -> dict[str, Any]:
+    for migration in (_from_format_1, _from_format_2)[max(version, 1) - 1 :]:
+        content = migration(content)
+    return content
+
+
+def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
+    """It knew one family, took the layout from the data's settings, and had neither prompts nor byte tokens."""
+    settings = content["settings"]
+    data, paper = settings["data"], {"paper_outputs": bool(lookup(settings, "evaluation.paper_system"))}
+    is_pairs = data["class_path"] == "PairDataModule" or "source_length" in data
+    length = data.get("length", 128 if is_pairs else 1024)
+    source_length = (data.get("source_length") or length // 2) if is_pairs else 0
+    filled_in: Settings = {"model": {"prompt_share": 0.0}}
+    if "." not in data["class_path"]:  # a user's own DataModule need not take the new settings
+        filled_in["data"] = {"format": 1, "lossless": False}
+        settings = merge(settings, {"data": paper})
+    if lookup(settings, "model.embedder.class_path") == "T5Encoder":
+        settings = merge(settings, {"model": {"embedder": {"layer": None}}})
+    for key, (then, now) in _RESPELLED.items():
+        settings = merge(settings, nest(key, now)) if lookup(settings, key) == then else settings
+    measured = content.pop("embedding_statistics") or []
+    return content | {
+        "settings": merge(settings, filled_in),
+        "family": "ELF",
+        "layout": {"length": length, "source_length": source_length} | paper,
+        "measured": measured,
+        "predates": filled_in,
+        "release": "0.1.0",
+    }
+
+
+def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
+    """It did not store its command, only what that could not have chosen."""
+    filled_in = content.pop("predates", {})
+    return content | {"command": {"settings": filled_in}}

@@ -1,0 +1,111 @@
+"""A file means what it says wherever it lies, flags are the last layer, and a run keeps its own settings."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+
+from elf_lightning import load_experiment
+from elf_lightning.settings import files as settings_files
+from elf_lightning.settings.files import PRESETS, known_experiments
+from elf_lightning.stages.job import Job
+from tests.running import NO_SAMPLES, assert_same_run, checkpoint, elf, fit, refusal
+
+AR = ["--config", "quickstart", "--config", "baselines/ar", "--config", "smoke", *NO_SAMPLES]
+
+
+def printed(capsys, *words):
+    capsys.readouterr()
+    with pytest.raises(SystemExit) as stop:
+        elf(*words, "--print_config")
+    assert stop.value.code == 0
+    return capsys.readouterr().out
+
+
+def stored(run):
+    return json.loads(checkpoint(run)["elf"])["settings"]
+
+
+@pytest.mark.parametrize("name", known_experiments())
+def test_a_copy_of_a_shipped_file_means_the_same_and_so_do_its_complete_settings(name):
+    shutil.copy(PRESETS / "experiments" / f"{name}.yaml", "copy.yaml")
+    built = load_experiment(name)
+    Path("complete.yaml").write_text(settings_files.to_yaml(built.settings))
+    assert load_experiment("copy.yaml").settings == built.settings == load_experiment("complete.yaml").settings
+
+
+def test_conditions_see_the_flags_as_if_a_file_had_said_it():
+    Path("adam.yaml").write_text("model: {optimizer: AdamW}")
+    flagged = load_experiment("tiny", settings={"model.optimizer": "AdamW"}).settings
+    assert flagged == load_experiment("adam.yaml", "tiny").settings and flagged["model"]["optimizer"]["lr"] == 0.003
+    both = {"model.optimizer": "AdamW", "model.optimizer.lr": 0.5}
+    assert load_experiment("tiny", settings=both).settings["model"]["optimizer"]["lr"] == 0.5
+    data = load_experiment("tiny", settings={"data.class_path": "PairDataModule"}).settings["data"]
+    assert (data["batch_size"], data["length"]) == (60, 56)
+
+
+def test_references_see_the_flags_and_a_flag_stays_as_it_was_typed():
+    Path("mine.yaml").write_text("sampler: {steps: '${model.network.depth}'}\nmodel: {network: {depth: '???'}}")
+    flags = {"model.network.depth": "7", "evaluation.prompts": ["costs ${price"]}
+    settings = load_experiment("text", "mine.yaml", settings=flags).settings
+    assert (settings["sampler"]["steps"], settings["evaluation"]["prompts"]) == (7, ["costs ${price"])
+
+
+def test_the_printed_config_repeats_the_run_and_nothing_runs(capsys):
+    job = [*AR, "--seed", 3, "--model.optimizer.lr", "1e-2", "--evaluation.prompts", '["1e3", "no"]']
+    Path("all.yaml").write_text(printed(capsys, "fit", *job))
+    assert not Path("runs").exists()
+    assert_same_run(fit("again", "--config", "all.yaml"), fit("run", *job))
+    assert stored("again")["evaluation"]["prompts"] == ["1e3", "no"] and stored("again")["seed"] == 3
+
+
+def test_lightnings_long_form_is_the_short_one(capsys):
+    long = {"class_path": "elf_lightning.training.optimizers.AdamW", "init_args": {"lr": 0.5}}
+    Path("long.yaml").write_text(yaml.safe_dump({"model": {"optimizer": long}}))
+    expected = printed(capsys, "fit", "-c", "text", "--model.optimizer", "AdamW", "--model.optimizer.lr", 0.5)
+    assert printed(capsys, "fit", "-c", "text", "-c", "long.yaml") == expected
+    flags = [f"--model.optimizer.class_path={long['class_path']}", "--model.optimizer.init_args.lr=0.5"]
+    assert printed(capsys, "fit", "-c", "text", *flags) == expected
+
+
+@pytest.fixture
+def ships_otherwise(monkeypatch):
+    """Changes a copy of the shipped files, as a later release might."""
+
+    def change():
+        for folder in "experiments", "callbacks":
+            shutil.copytree(PRESETS / folder, Path("later", folder))
+        smoke = Path("later/experiments/smoke.yaml")
+        settings = yaml.safe_load(smoke.read_text())
+        settings["data"]["batch_size"], settings["model"]["max_gradient_norm"] = 7, 0.1
+        settings["when"]["Muon"]["model"]["optimizer"]["lr"] = 0.5
+        smoke.write_text(yaml.safe_dump(settings))
+        monkeypatch.setattr(settings_files, "PRESETS", Path("later").absolute())
+
+    return change
+
+
+def test_a_shipped_default_may_change_without_touching_a_run(ships_otherwise):
+    whole = fit("whole", *AR, "--trainer.max_steps", 4)
+    fit("run", *AR, "--trainer.max_steps", 2)
+    ships_otherwise()
+    assert_same_run(
+        fit("run", *AR, "--trainer.max_steps", 4, "--config", "callbacks/ema_constant", "--ema.warmup", "true"), whole
+    )
+    assert stored(fit("new", *AR, "--trainer.max_steps", 1))["data"]["batch_size"] == 7
+
+
+def test_what_the_user_changed_is_still_seen():
+    Path("mine.yaml").write_text("model: {max_gradient_norm: 0.5}")
+    job = [*AR, "--config", "mine.yaml", "--trainer.max_steps", 1, "--trainer.default_root_dir", "run"]
+    elf("fit", *job, "--model.optimizer.lr", 0.25)
+    assert "model.optimizer.lr: 0.25 → 0.02" in refusal("fit", *job)
+    job += ["--model.optimizer.lr", 0.25]
+    assert "data.batch_size: 5 → 60" in refusal("fit", *job[:4], *job[6:])  # without smoke
+    assert "model.optimizer: Muon → AdamW" in refusal("fit", *job, "--model.optimizer", "AdamW")
+    Path("mine.yaml").write_text("model: {max_gradient_norm: 0.75}")
+    assert "max_gradient_norm: 0.5 → 0.75" in refusal("fit", *job)
+    settings = Job(ckpt_path="run/checkpoints/last.ckpt", command="fit").experiment().settings
+    assert settings["model"] == stored("run")["model"]
