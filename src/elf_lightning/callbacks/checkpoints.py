@@ -1,11 +1,11 @@
 """Writing checkpoints that are whole or absent."""
 
-import json
 import os
 import shutil
 import time
 from contextlib import suppress
 from dataclasses import asdict
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +13,13 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
+from lightning.pytorch.utilities import rank_zero_info
 
 from elf_lightning.callbacks.stopping import signals
 from elf_lightning.core.ranks import all_reduce_max
+from elf_lightning.evaluation.reports.formats import read_fingerprint, read_result, write_result
 from elf_lightning.evaluation.reports.report import Report
-from elf_lightning.runtime.atomic import replacing, write_text
+from elf_lightning.runtime.atomic import replacing
 from elf_lightning.runtime.errors import ElfError, require, require_at_least, require_positive
 from elf_lightning.training.module import language_model
 from elf_lightning.weights import checkpoints
@@ -130,18 +132,29 @@ class Checkpoints(Checkpoint):
 
 
 def keep_if_best(folder: Path, report: Report) -> None:
-    """Make the report's step `best.ckpt`, if the model's own sampler did best there and did not collapse."""
-    own, protocol = report.points[0], report.protocol
-    path, record = folder / checkpoints.step_name(report.step), folder / "best.json"
-    if own.collapsed or protocol.quality not in own.figures or not path.exists():
+    """Make the report's step `best.ckpt`, if the model's own sampler did best there and did not collapse.
+
+    Scores that were taken in another way than `best.ckpt`'s compete for `best-2.ckpt`, and so on.
+    """
+    point, protocol, path = report.points[0], report.protocol, folder / checkpoints.step_name(report.step)
+    if point.collapsed or protocol.quality not in point.figures or not path.exists():
         return
-    measure = {"protocol": asdict(protocol), "sampler": own.sampler}
-    best = json.loads(record.read_text()) if record.exists() else {}
-    is_comparable = {name: best.get(name) for name in measure} == measure
-    if not is_comparable or protocol.loss(own.figures) <= protocol.loss(best):
-        _name_also(path, checkpoints.BEST)
-        figure = {protocol.quality: own.figures[protocol.quality]}
-        write_text(record, json.dumps({"step": report.step} | figure | measure, indent=2) + "\n")
+    records = (folder / ("best.json" if number == 1 else f"best-{number}.json") for number in count(1))
+    record = next(file for file in records if not file.exists() or _ranks_with(file, report))
+    if record.exists() and read_result(record, protocol.loss) < protocol.loss(point.figures):
+        return
+    if record.stem != "best":
+        rank_zero_info(f"best.ckpt was scored in another way, and stays. The best by these scores is {record.stem}.ckpt.")
+    _name_also(path, f"{record.stem}.ckpt")
+    score = {"step": report.step, protocol.quality: point.figures[protocol.quality]}
+    measure = {"protocol": asdict(protocol), "sampler": point.sampler, "fingerprint": asdict(report.fingerprint)}
+    write_result(record, score | measure)
+
+
+def _ranks_with(record: Path, report: Report) -> bool:
+    with suppress(ElfError):  # a damaged record must neither stop the run nor cost its checkpoint
+        return read_fingerprint(record).ranks_with(report.fingerprint)
+    return False
 
 
 def _name_also(path: Path, name: str) -> None:

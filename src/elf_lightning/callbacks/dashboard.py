@@ -37,8 +37,10 @@ def show_overview(logger: TensorBoardLogger, report: Report, samples: Sequence[s
         if name in own.figures:
             writer.add_scalar(f"Overview/{number} {name}", own.figures[name], report.step)
     # Given no list of columns, the HParams tab takes those of all runs, whatever their families.
-    settings = {"family": report.family} | {
-        key: value for key, value in report.settings.items() if not key.startswith(("distill.", "model.class_path"))
+    settings = {
+        key: value
+        for key, value in (report.fingerprint.training | report.fingerprint.scoring).items()
+        if key != "step" and not key.startswith(("distill.", "evaluation.", "model.class_path"))
     }
     plain = {key: value if isinstance(value, int | float | str) else str(value) for key, value in settings.items()}
     folder = Path(logger.log_dir).resolve()

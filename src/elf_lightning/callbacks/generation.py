@@ -20,16 +20,20 @@ from elf_lightning.evaluation.examples import Examples, copy_finder, trained_sha
 from elf_lightning.evaluation.metrics.judge import Judge
 from elf_lightning.evaluation.metrics.scores import GPT2_LARGE, LABELS
 from elf_lightning.evaluation.reports import published
-from elf_lightning.evaluation.reports.report import Protocol, Report, run_settings
+from elf_lightning.evaluation.reports.formats import scoring_of
+from elf_lightning.evaluation.reports.report import Protocol, Report
 from elf_lightning.evaluation.sweep import Sweep
 from elf_lightning.inference.templates import Template
 from elf_lightning.runtime.configurable import Configurable
 from elf_lightning.runtime.errors import ElfError, require, require_at_least
-from elf_lightning.settings.mappings import without
+from elf_lightning.settings.classes import name_of
+from elf_lightning.settings.mappings import lookup, without
 from elf_lightning.settings.slots import describe
 from elf_lightning.training.module import LanguageModel, language_model
 from elf_lightning.weights import checkpoints
 from elf_lightning.weights.description import without_own_metrics
+from elf_lightning.weights.fingerprint import Fingerprint, digest, files_digest, training_of
+from elf_lightning.weights.model import tensors_digest
 
 _FOR_PAIRS = ("bleu", "bleu_cased", "chrf", "rouge1", "rouge2", "rougeL")
 _FOR_TEXT = ("mauve", "self_bleu", "copied")
@@ -143,13 +147,22 @@ class Generation(Configurable, Callback):
     def _examples(self, model: LanguageModel, split: str) -> Examples:
         return Examples.of(model.data, split, self.counts[split], self.prompt_tokens)
 
-    def would_repeat(self, report: Report, model: LanguageModel) -> bool:
-        """Whether a validation of the same weights would only make this report again."""
-        own = list(map(asdict, self.samplers(model, "validation")))
-        # A setting that the report does not know came later, and its default does what was done then.
-        defaults = asdict(type(model.sampler)())
-        same_points = [defaults | dict(point.sampler) for point in report.points] == own and report.seeds == self.seeds
-        return same_points and report.protocol == self.protocol(model, "validation")
+    def fingerprint(self, model: LanguageModel, split: str, network: torch.nn.Module) -> Fingerprint:
+        """Of an evaluation of the model, whose weights `network` holds."""
+        protocol, samplers = self.protocol(model, split), self.samplers(model, split)
+        sampler_class = None if type(samplers[0]) is model.family.Sampler else name_of(type(samplers[0]))
+        metrics = lookup(model.provenance.settings, "evaluation.metrics") or describe(self.metrics)
+        scoring = scoring_of(asdict(protocol), list(map(asdict, samplers)), sampler_class) | {
+            "evaluation.seeds": list(self.seeds),
+            "evaluation.paper_outputs": model.layout.paper_outputs,
+            "evaluation.judge_files": files_digest(protocol.judge),
+            "evaluation.metric_names": sorted(metrics),
+            **{f"evaluation.metrics.{name}": digest(settings) for name, settings in metrics.items()},
+        }
+        trained, loaded = model.describe(), model.provenance.stored
+        if loaded and (loaded.step, loaded.origin) == (trained.step, trained.origin):
+            trained = loaded  # with the settings of its training, and not those of this command
+        return Fingerprint(training_of(trained), scoring, tensors_digest(network.state_dict())[:16])
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         settings = without_own_metrics({"evaluation": without(describe(self, Generation), "class_path")})
@@ -262,12 +275,13 @@ class Generation(Configurable, Callback):
             description.cost,
             family=description.family,
             trained_share=trained_share(data, split, description.data_digest),
-            settings=run_settings(description.settings, is_student=bool(description.student)),
+            fingerprint=self.fingerprint(model, split, evaluator.pipeline.network),
         )
         metrics = None
         if trainer.state.fn != "fit":
             metrics = result.signatures | model.held_out_losses
-            metrics["paper"] = published.paper_figures(protocol, self.paper_system, asdict(samplers[0])) or None
+            system = None if report.sampler_class else self.paper_system
+            metrics["paper"] = published.paper_figures(protocol, system, asdict(samplers[0])) or None
             metrics |= {"scored_on": data.origin(split)[0], "settings": description.settings}
         gather_or_raise(lambda: publish(trainer, report, split, folder, result.shown, metrics))
         self.report, self.shown, self.folder = report, next(iter(result.shown.values())), folder

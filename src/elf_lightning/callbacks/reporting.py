@@ -1,6 +1,5 @@
 """An evaluation's result, to the run's folder and to TensorBoard."""
 
-import json
 from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
@@ -14,10 +13,10 @@ from elf_lightning.callbacks.dashboard import show_overview
 from elf_lightning.evaluation.evaluator import Record
 from elf_lightning.evaluation.metrics.scores import LABELS, Figures
 from elf_lightning.evaluation.reports import plots, tables
+from elf_lightning.evaluation.reports.formats import read_fingerprint, write_result
 from elf_lightning.evaluation.reports.markup import Table
 from elf_lightning.evaluation.reports.published import paper_figures
 from elf_lightning.evaluation.reports.report import REPORT, Report
-from elf_lightning.runtime.atomic import write_text
 
 METRICS = "metrics.json"
 _ALL_EMPTY = (
@@ -43,8 +42,9 @@ def publish(
         facts: Figures = {"collapsed": own.collapsed, "marks": own.marks, "trained_share": report.trained_share}
         facts |= {"errors": own.errors, "step": report.step, "sampler": own.sampler, "release": __version__}
         context = {"protocol": asdict(report.protocol), "real": report.real, "cost": report.cost}
+        context["fingerprint"] = asdict(report.fingerprint)
         for target in (folder, root) if split == "test" else (folder,):
-            write_text(target / METRICS, json.dumps(own.figures | facts | context | metrics, indent=2) + "\n")
+            write_result(target / METRICS, own.figures | facts | context | metrics)
 
     section = "samples" if split == "validation" else "test"
     log(trainer, own.figures | {"collapsed": float(own.collapsed)}, section, report.step)
@@ -65,7 +65,7 @@ def publish(
 def _shows_a_test(root: Path) -> bool:
     if not (root / METRICS).exists() or (root / "checkpoints").exists():
         return False
-    return json.loads((root / METRICS).read_text())["protocol"]["data"] == Report.load(root).protocol.data
+    return read_fingerprint(root / METRICS).repeats(read_fingerprint(root / REPORT))
 
 
 def log(trainer: Trainer, figures: dict[str, float], prefix: str, step: int) -> None:
@@ -109,7 +109,7 @@ def summary(report: Report, shown: list[Record], paper_system: str | None = None
         f"Step {report.step:,}, {report.protocol.samples:,} samples a point:",
         tables.points_table(report).text(),
     ]
-    if paper := paper_figures(report.protocol, paper_system, report.points[0].sampler):
+    if not report.sampler_class and (paper := paper_figures(report.protocol, paper_system, report.points[0].sampler)):
         rows = [
             [LABELS[name], tables.cell(name, report.points[0].figures), f"{value:g}"] for name, value in paper.items()
         ]

@@ -1,26 +1,26 @@
 """`elf compare`: a set of experiments over seeds, from training to the comparison."""
 
-import json
 import os
 import shlex
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from elf_lightning.commands import Parser
+from elf_lightning.commands.progress import Plan, Progress, has_weights, plan, request_of
 from elf_lightning.commands.sets import SCORING, SeededRun, known_sets, read_set
-from elf_lightning.evaluation.reports.report import REPORT
-from elf_lightning.evaluation.reports.runs import load_run
-from elf_lightning.runtime.atomic import write_text
+from elf_lightning.evaluation.reports.comparison import compare
+from elf_lightning.evaluation.reports.runs import STALE, load_run
 from elf_lightning.runtime.errors import ElfError, require
 from elf_lightning.runtime.locks import exclusive
 from elf_lightning.runtime.signals import STOP_SIGNALS
+from elf_lightning.stages.stage import LAST_REPORT
 from elf_lightning.weights.students import last_student
-
-_PROGRESS = "progress.json"
 
 
 def main(command: str, arguments: Sequence[str]) -> None:
@@ -37,7 +37,10 @@ def main(command: str, arguments: Sequence[str]) -> None:
     output = options.output or Path("runs", options.set if options.set in known_sets() else Path(options.set).stem)
     planned = list(read_set(options.set, options.seeds).over_seeds(output, flags))
     if options.dry_run:
-        print("".join(f"elf {shlex.join(words)}\n" for run in planned for words in _left(run)), end="")
+        for run, (progress, stale, _) in _plans(planned):
+            lines = [["mv", str(run.folder), str(_aside(run.folder))]] if stale else []
+            lines += [["elf", *words] for words in run.commands[len(progress.commands) :]]
+            print("".join(shlex.join(line) + "\n" for line in lines), end="")
         return
     require(
         all(os.environ.get(name, "1") == "1" for name in ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS")),
@@ -45,65 +48,70 @@ def main(command: str, arguments: Sequence[str]) -> None:
     )
     with exclusive(output, "comparing", wait=False):
         failed: dict[Path, str] = {}
-        for number, run in enumerate(planned, 1):
-            if failed.keys() & run.needs or not _finish(run, f"[{number}/{len(planned)}]"):
+        for number, (run, left) in enumerate(_plans(planned), 1):
+            if failed.keys() & run.needs or not _finish(run, left, f"[{number}/{len(planned)}]"):
                 failed[run.folder] = run.name
         names = ", ".join(failed.values())
         faults = [f"These runs failed, and are not compared: {names}. The causes are above."] if failed else []
         if done := [run for run in planned if run.folder not in failed]:
             try:
-                print("\n" + _comparison(done, output))
+                runs = [load_run(run.folder / str(Progress.load(run.folder).report), run.name) for run in done]
+                print("\n" + compare(runs, output))
             except ElfError as error:
                 faults.append(str(error))
     require(not faults, "\n".join(faults))
 
 
-def _comparison(done: Sequence[SeededRun], output: Path) -> str:
-    from elf_lightning.evaluation.reports.comparison import compare  # takes a second, which `--help` can do without
-
-    return compare([load_run(run.folder / _progress(run.folder)["report"], run.name) for run in done], output)
-
-
-def _progress(folder: Path) -> dict[str, Any]:
-    file = folder / _PROGRESS
-    return json.loads(file.read_text(encoding="utf-8")) if file.is_file() else {}
-
-
-def _left(run: SeededRun) -> list[list[str]]:
-    """The commands from the first one on that has not succeeded in these very words, on these very teachers."""
-    progress = _progress(run.folder)
-    if progress.get("needs") != list(map(_progress, run.needs)):
-        return run.commands
-    done = progress["commands"]
-    if done == run.commands and (run.folder / progress["report"]).is_file():
-        return []
-    is_begun = len(done) < len(run.commands) and done == run.commands[: len(done)]
-    return run.commands[len(done) * is_begun :]
+def _plans(runs: Sequence[SeededRun]) -> Iterator[tuple[SeededRun, Plan]]:
+    """Each plan is made only when its turn comes, since it depends on the weights of the runs before it."""
+    trained_anew: set[Path] = set()
+    for run in runs:
+        left = plan(run, has_new_teacher=not trained_anew.isdisjoint(run.needs))
+        if left.stale:
+            print(f"{run.name} is stale: {left.stale}. It goes to {_aside(run.folder)}.", file=sys.stderr)
+        elif left.rescored:
+            print(f"{run.name} has stale scores: {left.rescored}. It keeps its weights.", file=sys.stderr)
+        if left.stale or not (left.progress.commands or has_weights(run.folder)):
+            trained_anew.add(run.folder)
+        yield run, left
 
 
-def _finish(run: SeededRun, place: str) -> bool:
-    left = _left(run)
-    for count, words in enumerate(left, len(run.commands) - len(left) + 1):
+def _aside(folder: Path) -> Path:
+    names = (folder.with_name(f"{folder.name}{STALE}{number}") for number in count(1))
+    return next(name for name in names if not name.exists())
+
+
+def _finish(run: SeededRun, left: Plan, place: str) -> bool:
+    progress = left.progress
+    if left.stale:
+        with exclusive(run.folder, "training"):
+            pass  # refuses to move a folder from under a running job
+        run.folder.rename(_aside(run.folder))
+    for words in run.commands[len(progress.commands) :]:
         print(f"\n{place} elf {shlex.join(words)}", flush=True)
+        request = None
+        with suppress(ElfError):  # the command names the cause
+            request = request_of(words, run)  # beforehand, since a file may be edited while the run trains
+        _pointer(words, run.folder).unlink(missing_ok=True)
         if not _run(words):
             return False
-        latest = _report_of(words[0], run.folder)
-        if not latest and count == len(run.commands):
-            print(f"error: {run.folder} holds no evaluation. Is evaluation.num_samples 0?", file=sys.stderr)
-            return False
-        report = latest and latest.relative_to(run.folder).as_posix()
-        progress = {"commands": run.commands[:count], "needs": list(map(_progress, run.needs)), "report": report}
-        write_text(run.folder / _PROGRESS, json.dumps(progress, indent=2) + "\n")
-    return True
+        pointer = _pointer(words, run.folder)
+        report = pointer.parent / pointer.read_text(encoding="utf-8").strip() if pointer.is_file() else None
+        relative = report and report.relative_to(run.folder).as_posix()
+        progress = Progress([*progress.commands, words], [*progress.requests, request], relative)
+        progress.save(run.folder)
+    if progress.report is None:
+        print(f"error: {run.folder} holds no evaluation. Is evaluation.num_samples 0?", file=sys.stderr)
+    elif progress != Progress.load(run.folder):  # an earlier release's run gets its fingerprints
+        progress.save(run.folder)
+    return progress.report is not None
 
 
-def _report_of(command: str, folder: Path) -> Path | None:
-    """The evaluation that a command ended with. Where it found its work done, that is the latest of its kind."""
-    homes = [last_student(folder) if command == "distill" else folder]
-    homes += folder.glob("evaluations/*") if command in SCORING else ()
-    reports = (file for home in homes for file in home.glob(f"samples/*/{REPORT}"))
-    own = (file for file in reports if file.parent.name.startswith("test-") == (command == "test"))
-    return max(own, key=lambda file: file.stat().st_mtime, default=None)
+def _pointer(words: list[str], folder: Path) -> Path:
+    """The file that names the report that a command ended with."""
+    if words[0] in SCORING and "--raw_weights" in words:
+        folder /= "raw_weights"
+    return (last_student(folder) if words[0] == "distill" else folder) / LAST_REPORT
 
 
 def _run(words: list[str]) -> bool:

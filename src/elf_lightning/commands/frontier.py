@@ -27,9 +27,9 @@ def main(command: str, arguments: Sequence[str]) -> None:
 
     # Imported here, so that `--help` answers at once.
     from elf_lightning.evaluation.reports.comparison import compare
-    from elf_lightning.evaluation.reports.runs import find_runs
+    from elf_lightning.evaluation.reports.runs import find_runs, is_report
 
-    others = [path for path in options.runs if path.is_file() and path.suffix.lower() != ".json"]
+    others = [path for path in options.runs if not is_report(path)]
     runs = find_runs([path for path in options.runs if path not in others])
     require(runs, "Name at least one run: the outputs are scored as it was. `elf score` scores a file on its own.")
     require(others or not options.train, "--train is for other systems' outputs. A run checks its own.")

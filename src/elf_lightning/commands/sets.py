@@ -11,7 +11,7 @@ from elf_lightning.runtime.errors import ElfError, require, require_at_least
 from elf_lightning.settings.files import PRESETS, read_yaml
 
 _SETS = PRESETS / "sets"
-_TRAINING, SCORING = ("fit", "distill"), ("validate", "test")
+TRAINING, SCORING = ("fit", "distill"), ("validate", "test")
 _FOLDER = "--trainer.default_root_dir"
 
 
@@ -41,7 +41,7 @@ class ExperimentSet:
                 folder, commands = folders[f"@{name}"], []
                 for line in lines:
                     words = [str(folders.get(word, word)) for word in line]
-                    if line[0] in _TRAINING:
+                    if line[0] in TRAINING:
                         words += ["--seed", str(seed)]
                     elif "--weights" not in line:
                         words += ["--weights", str(folder)]
@@ -76,7 +76,7 @@ def read_set(name: str, seeds: list[int] | None = None) -> ExperimentSet:
         require(re.fullmatch(r"\w[\w.+-]*", str(run)), f"{where}: a name may hold only letters, digits and _ . + -")
         lines = [_words(line, where) for line in (given if isinstance(given, list) and given else [given])]
         for line in lines:
-            require(line[:1] and line[0] in _TRAINING + SCORING, f"{where}: begin with fit, distill, validate or test.")
+            require(line[:1] and line[0] in TRAINING + SCORING, f"{where}: begin with fit, distill, validate or test.")
             for word in line + shared:
                 require(word[:1] != "@" or word[1:] in runs, f"{where}: {word} is no earlier run of this set.")
                 require(word.split("=")[0] not in ("--seed", _FOLDER), f"{where}: `elf compare` sets {word} itself.")

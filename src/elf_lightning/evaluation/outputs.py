@@ -1,9 +1,12 @@
 """Any system's outputs in a file, scored as a run's own samples are."""
 
+import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from elf_lightning.data.reading.tables import is_table
+from elf_lightning.data.reading.columns import has_columns
+from elf_lightning.data.reading.tables import is_table, read_table
 from elf_lightning.data.reading.texts import read_texts
 from elf_lightning.evaluation.metrics.copying import TextCorpus
 from elf_lightning.evaluation.metrics.real_text import RealTextReference
@@ -16,6 +19,28 @@ def read_column(path: Path, column: str | None, default: str) -> list[str]:
     texts = read_texts(path, column, default)
     require(texts, f"{path} is empty.")
     return texts
+
+
+def in_order_of(sources: Sequence[str], path: Path, texts: list[str]) -> list[str]:
+    """A file's output for each of these sources: by its own `source` column, or without one by position."""
+    if not (is_table(path) and has_columns(next(read_table(path, ["generated"]))[1], ["source"])):
+        require(
+            len(texts) == len(sources),
+            f"{path} has {len(texts)} outputs, but the runs were scored on {len(sources)} rows.",
+        )
+        return texts
+
+    def key(source: str) -> str:
+        return " ".join(unicodedata.normalize("NFC", source).split())
+
+    outputs = defaultdict(list)
+    for source, text in zip(read_column(path, "source", "source"), texts, strict=True):
+        outputs[key(source)].append(text)
+    matched = []
+    for source in sources:
+        require(outputs[key(source)], f"{path} has no output for the source {source[:80]!r}.")
+        matched.append(outputs[key(source)].pop(0))
+    return matched
 
 
 def aligned(

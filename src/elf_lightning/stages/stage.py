@@ -1,7 +1,7 @@
 """One experiment in one folder, trained or evaluated by one Trainer."""
 
-import json
-import zlib
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,7 +11,9 @@ from lightning.pytorch.utilities import rank_zero_info
 
 from elf_lightning.callbacks.checkpoints import keep_if_best
 from elf_lightning.callbacks.reporting import METRICS
+from elf_lightning.evaluation.reports.formats import read_fingerprint
 from elf_lightning.evaluation.reports.report import REPORT, Report
+from elf_lightning.evaluation.reports.runs import EVALUATIONS, load_run
 from elf_lightning.runtime.atomic import write_text
 from elf_lightning.runtime.errors import require
 from elf_lightning.settings.mappings import lookup, merge
@@ -21,7 +23,11 @@ from elf_lightning.stages.resuming import Resume, find_resume
 from elf_lightning.stages.trainers import make_trainer
 from elf_lightning.training.requirements import require_a_row_for_each_rank
 from elf_lightning.weights import checkpoints
+from elf_lightning.weights.fingerprint import Fingerprint
 from elf_lightning.weights.model import Weights
+
+#: In a stage's folder: the path of the report that its latest command ended with.
+LAST_REPORT = "last_report.txt"
 
 
 class Stage:
@@ -88,6 +94,7 @@ class Stage:
         trainer.fit(self.model, datamodule=self.data, ckpt_path=resume.path if resume else None, weights_only=True)
         if resume and trainer.global_step == done:
             self._finish(resume, " Its time is up, counted over all its jobs. Raise --trainer.max_time to go on.")
+        self._name_last_report()
 
     def _finish(self, resume: Resume, advice: str) -> None:
         rank_zero_info(f"{resume.path} has finished its {resume.step:,} steps.{advice}")
@@ -104,29 +111,42 @@ class Stage:
     def evaluate(self, weights: Weights, split: str) -> Report:
         require(self.generation.counts[split] != 0, "evaluation.num_samples is 0: there is nothing to score.")
         self._take(weights, split)
-        trainer = make_trainer(self._options(self.results_folder(split)), [self.generation], training=False)
+        folder = self._results_folder(split, self.generation.fingerprint(self.model, split, self.model.network))
+        trainer = make_trainer(self._options(folder), [self.generation], training=False)
         (trainer.test if split == "test" else trainer.validate)(self.model, datamodule=self.data, verbose=False)
+        self._name_last_report()
         assert self.generation.report is not None
         return self.generation.report
 
     def report_on(self, weights: Weights) -> Report:
         """The validation report of these weights under these settings: the folder's, if it is that, else a new one."""
         self._take(weights, "validation")
-        if (folder := self.results_folder("validation")).joinpath(REPORT).exists():
-            report = Report.load(folder)
-            if report.step == weights.description.step and self.generation.would_repeat(report, self.model):
-                self.generation.report = report
-                return report
-        return self.evaluate(weights, "validation")
+        fingerprint = self.generation.fingerprint(self.model, "validation", self.model.network)
+        file = self._results_folder("validation", fingerprint) / REPORT
+        if not (file.exists() and fingerprint.repeats(read_fingerprint(file))):
+            return self.evaluate(weights, "validation")
+        report, self.generation.folder = load_run(file, self.folder.name)
+        self.generation.report = report
+        self._name_last_report()
+        return report
 
-    def results_folder(self, split: str) -> Path:
-        """The run's folder, unless that shows this split's results on other data. Those are then kept apart."""
-        shown, name = self.folder / (METRICS if split == "test" else REPORT), self.data.name_of(split)
-        if not shown.exists() or lookup(json.loads(shown.read_text("utf-8-sig")), "protocol.data") == name:
+    def _results_folder(self, split: str, fingerprint: Fingerprint) -> Path:
+        """The run's folder, unless that shows a result that this one must not replace. It then goes beside it."""
+        file = self.folder / (METRICS if split == "test" else REPORT)
+        shown = read_fingerprint(file) if file.exists() else fingerprint
+        if fingerprint.replaces(shown):
             return self.folder
-        source = self.data.origin(split)[1]
-        label = f"{Path(source.name).stem}-{_checksum(name)}" if source else "no-data"
-        return self.folder / "evaluations" / f"{split}-{''.join(c if c.isalnum() else '-' for c in label)}"
+        scoring, source = fingerprint.scoring, self.data.origin(split)[1]
+        label = type(self.model.sampler).__name__
+        if source and scoring["evaluation.data"] != shown.scoring["evaluation.data"]:
+            label = Path(source.name).stem
+        name = re.sub(r"\W", "-", f"{split}-{label}-{fingerprint.folder_key}")
+        return self.folder / EVALUATIONS / name
+
+    def _name_last_report(self) -> None:
+        if self.generation.report and self.generation.folder and is_first_process():
+            report = os.path.relpath(self.generation.folder / REPORT, self.folder)
+            write_text(self.folder / LAST_REPORT, Path(report).as_posix() + "\n")
 
     def _take(self, weights: Weights, split: str) -> None:
         self.check_held_out(weights, split)
@@ -159,7 +179,3 @@ class Stage:
 
     def _options(self, folder: Path) -> dict[str, object]:
         return self.experiment.trainer_options | {"default_root_dir": str(folder.absolute())}
-
-
-def _checksum(text: object) -> str:
-    return f"{zlib.crc32(str(text).encode()):08x}"

@@ -25,6 +25,14 @@ def empty_network(family: Family, classes: int, special: SpecialIds) -> TokenNet
         return family.new_network(torch.empty(classes, dtype=torch.long), special)
 
 
+def tensors_digest(tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(tensors):
+        if not name.startswith(LOSS_WEIGHTS):
+            digest.update(tensors[name].cpu().contiguous().numpy().data)
+    return digest.hexdigest()
+
+
 def settings_of(family: Family) -> Settings:
     return arguments(parameters(type(family)), family.given_arguments())
 
@@ -47,11 +55,7 @@ class Weights:
     @cached_property
     def fingerprint(self) -> str:
         """The same for a checkpoint and its export."""
-        digest = hashlib.sha256()
-        for name in sorted(self.tensors):
-            if not name.startswith(LOSS_WEIGHTS):
-                digest.update(self.tensors[name].contiguous().numpy().data)
-        return digest.hexdigest()
+        return tensors_digest(self.tensors)
 
     @property
     def layout(self) -> Layout:

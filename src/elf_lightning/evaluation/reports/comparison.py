@@ -8,13 +8,13 @@ from pathlib import Path
 from elf_lightning.data.reading import grammar
 from elf_lightning.evaluation.metrics.references import against_references, paired_bootstrap
 from elf_lightning.evaluation.metrics.scores import JUDGED, Figures
-from elf_lightning.evaluation.outputs import Scorer, read_column
+from elf_lightning.evaluation.outputs import Scorer, in_order_of, read_column
 from elf_lightning.evaluation.reports import plots, tables
 from elf_lightning.evaluation.reports.markup import Table, spreadsheet
 from elf_lightning.evaluation.reports.report import Point, Report, rows_of
 from elf_lightning.evaluation.reports.runs import REAL, Run, over_training_seeds
 from elf_lightning.runtime.atomic import write_text
-from elf_lightning.runtime.errors import require
+from elf_lightning.runtime.errors import ElfError, require
 
 #: Another system's name, and its outputs.
 Outputs = dict[str, list[str]]
@@ -36,12 +36,14 @@ def compare(
     _require_comparable(own)
     protocol = own[0].protocol
     require(protocol.judge or not entropies, "--entropy compares Gen. PPL, and these runs were scored without a judge.")
-    references = _references(runs) if protocol.task == "pairs" else []
-    outputs = _read_others(others, {report.name for report in own}, references, protocol.task)
+    samples = next(filter(None, map(Run.samples_file, runs)), None) if protocol.task == "pairs" else None
+    references = read_column(samples, None, "reference") if samples else []
+    outputs = _read_others(others, {report.name for report in own}, samples, protocol.task)
     scored = _score_others(outputs, runs, references, train)
     reports = over_training_seeds(own) + scored
     found = [
         tables.runs_table(reports),
+        tables.settings_table(reports),
         tables.matched_table(reports, entropies) if protocol.judge else None,
         tables.steps_table(reports) if any("steps" in report.varied for report in reports) else None,
         _bootstrap(runs, scored, outputs, references),
@@ -77,33 +79,20 @@ def _on_common_ground(reports: Sequence[Report]) -> list[Report]:
 
 def _require_comparable(reports: Sequence[Report]) -> None:
     first = reports[0]
-    # Text is scored without its data. Pairs are scored against theirs.
-    shared = ["task", "judge", "length", "source_length", "quality", "prompt_tokens"]
-    shared += ["data", "samples"] if first.protocol.task == "pairs" else []
     for report in reports[1:]:
-        for name in shared:
-            own, other = getattr(first.protocol, name), getattr(report.protocol, name)
-            require(
-                own == other,
-                f"{first.name} and {report.name} cannot be compared: their {name} differs ({own} and {other}).",
-            )
+        if name := first.protocol.conflict_with(report.protocol):
+            values = " and ".join(str(getattr(side.protocol, name)) for side in (first, report))
+            raise ElfError(f"{first.name} and {report.name} cannot be compared: their {name} differs ({values}).")
 
 
-def _references(runs: Sequence[Run]) -> list[str]:
-    file = next(filter(None, map(Run.samples_file, runs)), None)
-    return read_column(file, None, "reference") if file else []
-
-
-def _read_others(files: Sequence[Path], taken: set[str], references: list[str], task: str) -> Outputs:
+def _read_others(files: Sequence[Path], taken: set[str], samples: Path | None, task: str) -> Outputs:
     outputs = {}
     for file in dict.fromkeys(files):
         texts = read_column(file, None, "generated")
         if task == "pairs":
-            require(references, f"{file} is scored against the references in the runs' samples, which are gone.")
-            require(
-                len(texts) == len(references),
-                f"{file} has {len(texts)} outputs, but the runs were scored on {len(references)} rows.",
-            )
+            if samples is None:
+                raise ElfError(f"{file} is scored against the references in the runs' samples, which are gone.")
+            texts = in_order_of(read_column(samples, None, "source"), file, texts)
         is_unique = file.stem not in taken and [other.stem for other in files].count(file.stem) == 1
         outputs[file.stem if is_unique else str(file)] = texts
     return outputs

@@ -1,9 +1,6 @@
 """The result of one evaluation: a point for each sampler, and what they may be compared with."""
 
-import hashlib
-import json
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -12,19 +9,15 @@ from typing import Any
 
 from elf_lightning.evaluation.metrics.marks import marks
 from elf_lightning.evaluation.metrics.scores import Figures, in_order
+from elf_lightning.evaluation.reports.formats import read_result, write_result
 from elf_lightning.evaluation.reports.labels import SamplerSettings, label, label_among, varied
 from elf_lightning.evaluation.reports.markup import spreadsheet
 from elf_lightning.runtime.atomic import write_text
-from elf_lightning.runtime.errors import ElfError, first_line, require
+from elf_lightning.runtime.errors import require
+from elf_lightning.weights.fingerprint import Fingerprint, differing
 
 REPORT = "frontier.json"
-_FORMAT_VERSION = 2
 _LOWER_IS_BETTER = ("self_bleu", "copied", "repeated_4grams", "empty", "passes", "seconds_per_sample")
-# Where and how fast a run trains, and how it is scored. A student's teacher lies elsewhere for each seed.
-_INCIDENTAL = (
-    *("trainer", "checkpoints", "evaluation", "weights", "data.cache_dir", "data.workers"),
-    *("model.micro_batch_size", "model.compile", "model.activation_checkpointing", "model.embedding_cache_gb"),
-)
 
 
 @dataclass(frozen=True)
@@ -46,6 +39,12 @@ class Protocol:
     data: str | None = None
     lower_is_better: bool = False
     prompt_tokens: int | None = None
+
+    def conflict_with(self, other: "Protocol") -> str | None:
+        """The first field that keeps the two from being compared. Text is scored without its data, pairs are not."""
+        names = ["task", "judge", "length", "source_length", "quality", "prompt_tokens"]
+        names += ["data", "samples"] * (self.task == "pairs")
+        return next((name for name in names if getattr(self, name) != getattr(other, name)), None)
 
     def loss(self, figures: Figures) -> float:
         """The quality figure, with the sign that makes lower better."""
@@ -77,22 +76,6 @@ class Point:
         return Point(sampler, figures, errors, bool(found), found)
 
 
-def run_settings(settings: dict[str, Any], is_student: bool = False) -> dict[str, Any]:
-    """The settings that decide what a run learns, by dotted key. A report gets shared, so a path becomes its digest."""
-
-    def flattened(key: str, value: Any) -> dict[str, Any]:
-        if key in _INCIDENTAL or (key == "distill" and not is_student):
-            return {}
-        if isinstance(value, dict):
-            return {k: v for name, part in value.items() for k, v in flattened(f"{key}.{name}", part).items()}
-        text = json.dumps(value, default=str)
-        is_hub_model = key.endswith((".name", ".tokenizer")) and re.fullmatch(r'"\w[\w.-]*/[\w.-]+"', text)
-        is_path = ("/" in text or "\\" in text) and not is_hub_model
-        return {key: hashlib.sha256(text.encode()).hexdigest()[:16] if is_path else value}
-
-    return {key: value for name, part in settings.items() for key, value in flattened(name, part).items()}
-
-
 @dataclass(frozen=True)
 class Report:
     """`points[0]` is the model's own sampler, and `real` holds the figures of held-out real text.
@@ -100,8 +83,7 @@ class Report:
     Attributes:
         seeds: Of the samples.
         trained_share: The share of the scored rows that are also training rows.
-        settings: What `run_settings` keeps of the experiment. Runs that differ only in its `seed` are averaged.
-        runs: How many such runs this report averages. Above 1, its points' errors are standard deviations over them.
+        runs: How many training seeds this report averages. Above 1, its points' errors are standard deviations over them.
     """
 
     name: str
@@ -113,12 +95,17 @@ class Report:
     cost: dict[str, float] = field(default_factory=dict)
     family: str = "ELF"
     trained_share: float = 0.0
-    settings: dict[str, Any] = field(default_factory=dict)
+    fingerprint: Fingerprint = field(default_factory=Fingerprint)
     runs: int = 1
 
     @property
     def title(self) -> str:
         return self.name if self.runs == 1 else f"{self.name} ({self.runs} seeds)"
+
+    @property
+    def sampler_class(self) -> str | None:
+        """Its name, unless it is the family's own sampler."""
+        return self.fingerprint.scoring.get("sampler.class_path")
 
     @property
     def quality(self) -> str:
@@ -163,28 +150,30 @@ class Report:
 
     def save(self, folder: Path) -> None:
         write_text(folder / "frontier.csv", spreadsheet(rows_of([self])))
-        write_text(folder / REPORT, json.dumps({"format_version": _FORMAT_VERSION, **asdict(self)}, indent=2) + "\n")
+        write_result(folder / REPORT, asdict(self))
 
     @staticmethod
     def load(path: Path) -> "Report":
         """From the file, or from the folder that holds it."""
         file = path if path.is_file() else path / REPORT
         require(file.is_file(), f"{path} holds no {REPORT}. `elf fit` and `elf validate` write one.")
-        try:
-            content: dict[str, Any] = json.loads(file.read_text(encoding="utf-8-sig"))
-            version = content.pop("format_version")
-            added = {"candidates": 1} if version == 1 else {}
-            points = [Point(**point | {"sampler": point["sampler"] | added}) for point in content["points"]]
-            content |= {"protocol": Protocol(**content["protocol"]), "points": points}
-            report = Report(**content)
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise ElfError(f"{file} is damaged, or from a newer release: {first_line(error)}") from error
-        require(version <= _FORMAT_VERSION, f"{file} has format version {version}. Upgrade elf-lightning.")
+
+        def build(content: dict[str, Any]) -> Report:
+            parts = {"protocol": Protocol(**content["protocol"]), "fingerprint": Fingerprint(**content["fingerprint"])}
+            return Report(**content | parts | {"points": [Point(**point) for point in content["points"]]})
+
+        report = read_result(file, build)
         values = [value for point in report.points for value in point.figures.values()]
         require(
             values and all(type(value) in (int, float) for value in values), f"{file} is damaged: it lacks figures."
         )
         return report
+
+
+def differing_settings(reports: Sequence[Report]) -> dict[str, list[Any]]:
+    """What the runs differ in, with each one's value, which is `...` where it has none."""
+    columns = differing([report.fingerprint.training | report.fingerprint.scoring for report in reports])
+    return {key: column for key, column in columns.items() if key not in ("evaluation.sweep", "model.class_path")}
 
 
 def rows_of(reports: Sequence[Report], named: bool = False) -> list[list[Any]]:
@@ -193,13 +182,20 @@ def rows_of(reports: Sequence[Report], named: bool = False) -> list[list[Any]]:
     settings = list(dict.fromkeys(name for _, point in points for name in point.sampler))
     names = in_order(name for _, point in points for name in point.figures)
     errors = [name for name in names if any(name in point.errors for _, point in points)]
-    facts = {"run": "name", "family": "family", "training_seeds": "runs"} if named else {}
     shares = ["trained_share"] * any(report.trained_share for report in reports)
-    rows: list[list[Any]] = [
-        [*facts, *settings, *names, *(f"{n}_error" for n in errors), "collapsed", "marks", *shares]
-    ]
-    for report, p in points:
-        values = [*map(p.sampler.get, settings), *map(p.figures.get, names), *map(p.errors.get, errors)]
-        first, last = ([getattr(report, name) for name in part] for part in (facts.values(), shares))
-        rows.append([*first, *values, p.collapsed, ", ".join(p.marks), *last])
+    facts: dict[str, list[Any]] = {}
+    if named:
+        attributes = {"run": "name", "family": "family", "training_seeds": "runs"}
+        facts = {name: [getattr(report, attribute) for report in reports] for name, attribute in attributes.items()}
+    extras = {key: column for key, column in differing_settings(reports).items() if key not in facts}
+    if any(report.sampler_class for report in reports):
+        extras["sampler.class_path"] = [report.sampler_class for report in reports]
+    header = [*facts, *settings, *names, *(f"{name}_error" for name in errors), "collapsed", "marks", *shares, *extras]
+    rows: list[list[Any]] = [header]
+    for number, report in enumerate(reports):
+        first, last = ([column[number] for column in part.values()] for part in (facts, extras))
+        last = [report.trained_share] * len(shares) + [None if value is ... else value for value in last]
+        for p in report.points:
+            values = [*map(p.sampler.get, settings), *map(p.figures.get, names), *map(p.errors.get, errors)]
+            rows.append([*first, *values, p.collapsed, ", ".join(p.marks), *last])
     return rows

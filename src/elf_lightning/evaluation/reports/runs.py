@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,9 +11,14 @@ from typing import NamedTuple
 
 from elf_lightning.evaluation.reports.report import REPORT, Point, Report
 from elf_lightning.runtime.errors import require
+from elf_lightning.weights.fingerprint import differing
 
 #: In an evaluation's folder: the held-out text that its samples were held against.
 REAL = "real.jsonl"
+#: In a run's folder: the evaluations that stand beside its own.
+EVALUATIONS = "evaluations"
+#: In the name of a run's folder that `elf compare` has set aside.
+STALE = ".stale-"
 
 
 class Run(NamedTuple):
@@ -49,10 +55,34 @@ def find_runs(paths: Sequence[Path]) -> list[Run]:
     # Runs of one name are told apart by their paths, from where those part.
     alike = {file: whole for file, (name, whole) in found.items() if names.count(name) > 1}
     shared = os.path.commonpath([whole.parent for whole in alike.values()]) if alike else ""
-    return [
-        load_run(file, alike[file].relative_to(shared).as_posix() if file in alike else name)
-        for file, (name, _) in found.items()
-    ]
+    runs = []
+    for file, (name, _) in found.items():
+        run = load_run(file, alike[file].relative_to(shared).as_posix() if file in alike else name)
+        beside = sorted(file.parent.glob(f"{EVALUATIONS}/*/{REPORT}")) if file.name == REPORT else []
+        runs += [run, *_comparable_evaluations(run.report, [other for other in beside if other.resolve() not in found])]
+    return runs
+
+
+def is_report(path: Path) -> bool:
+    """Whether a path stands for runs, and not for a file of outputs, which may be called .json too."""
+    is_json = path.suffix.lower() == ".json"
+    return not path.is_file() or path.name == REPORT or (is_json and b'"format_version"' in path.read_bytes())
+
+
+def _comparable_evaluations(report: Report, files: Sequence[Path]) -> Iterator[Run]:
+    """A run's other evaluations, each named by what sets it apart."""
+    for file in files:
+        other, samples = load_run(file, report.name)
+        if name := report.protocol.conflict_with(other.protocol):
+            print(f"{file.parent} is left out: its {name} is not that of {report.name}.", file=sys.stderr)
+            continue
+        changes = differing([side.fingerprint.training | side.fingerprint.scoring for side in (report, other)])
+        labels = [
+            str(new).rpartition(".")[2] if key == "sampler.class_path" and new else f"{key.rpartition('.')[2]}={new}"
+            for key, (_, new) in changes.items()
+            if key == "step" or key.startswith("sampler.")
+        ]
+        yield Run(replace(other, name=f"{report.name} ({','.join(labels) or file.parent.name})"), samples)
 
 
 def _reports_under(folder: Path) -> Iterator[Path]:
@@ -61,7 +91,7 @@ def _reports_under(folder: Path) -> Iterator[Path]:
     elif folder.is_dir():
         for child in sorted(folder.iterdir()):
             is_loop = folder.resolve().is_relative_to(child.resolve())
-            if not is_loop and not child.name.startswith(".") and child.name != "samples":
+            if not is_loop and not child.name.startswith(".") and child.name != "samples" and STALE not in child.name:
                 yield from _reports_under(child)
 
 
@@ -75,7 +105,8 @@ def over_training_seeds(reports: Sequence[Report]) -> list[Report]:
     """One report for each set of runs that differ only in their seed."""
     groups: list[list[Report]] = []
     for report in reports:
-        group = next((group for group in groups if all(_are_twins(report, other) for other in group)), None)
+        is_twin = report.fingerprint.is_another_seed_of
+        group = next((group for group in groups if all(is_twin(other.fingerprint) for other in group)), None)
         if group:
             group.append(report)
         else:
@@ -86,14 +117,6 @@ def over_training_seeds(reports: Sequence[Report]) -> list[Report]:
         report if names.count(report.name) == 1 else replace(report, name=", ".join(own.name for own in group))
         for report, group in zip(joined, groups, strict=True)
     ]
-
-
-def _are_twins(one: Report, other: Report) -> bool:
-    def rest(report: Report) -> tuple:
-        samplers = [point.sampler for point in report.points]
-        return report.family, report.step, report.protocol, samplers, report.settings | {"seed": None}
-
-    return one.settings.get("seed") != other.settings.get("seed") and rest(one) == rest(other)
 
 
 def _joined(group: list[Report]) -> Report:
@@ -108,4 +131,6 @@ def _joined(group: list[Report]) -> Report:
     shared = os.path.commonprefix(unseeded)  # noqa: RUF071 (of names, not of paths)
     name = re.sub(r"(?:(?:^|[-_/ ,.])(?:seed|s))?[-_/ =]*$", "", shared) or group[0].family
     trained_share = max(report.trained_share for report in group)
-    return replace(group[0], name=name, points=points, runs=len(group), trained_share=trained_share)
+    training = {key: value for key, value in group[0].fingerprint.training.items() if key != "seed"}
+    joined = replace(group[0], fingerprint=replace(group[0].fingerprint, training=training, weights=None))
+    return replace(joined, name=name, points=points, runs=len(group), trained_share=trained_share)

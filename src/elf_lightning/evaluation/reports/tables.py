@@ -7,7 +7,7 @@ from elf_lightning.evaluation.metrics.references import Interval
 from elf_lightning.evaluation.metrics.scores import FEATURE_TOKENS, LABELS, MAUVE_SCALING, Figures, in_order, title
 from elf_lightning.evaluation.reports.frontier import cost_curves, frontier_curves, gen_ppl_at, matched_entropies
 from elf_lightning.evaluation.reports.markup import Table
-from elf_lightning.evaluation.reports.report import Point, Report
+from elf_lightning.evaluation.reports.report import Point, Report, differing_settings
 
 _SHARES = ("valid", "copied", "repeated_4grams", "distinct", "empty")
 _DIGITS = {"passes": ".0f", "seconds_per_sample": ".3g", "entropy": ".3f", "mauve": ".3f", "self_bleu": ".1f"}
@@ -31,6 +31,10 @@ def _columns(reports: Sequence[Report], with_symptoms: bool) -> list[str]:
 
 def _mark(point: Point) -> str:
     return f"collapsed: {', '.join(point.marks)}" if point.marks else "collapsed" * point.collapsed
+
+
+def _sampler(report: Report, point: Point) -> str:
+    return f"{(report.sampler_class or '').rpartition('.')[2]} {report.label(point)}".strip()
 
 
 def overlap_notes(reports: Sequence[Report]) -> list[str]:
@@ -57,7 +61,7 @@ def points_table(report: Report) -> Table:
         rows.append([report.label(point), *(cell(name, point.figures, point.errors) for name in names), note])
     if report.real:
         rows.append(["real text", *(cell(name, report.real) for name in names), ""])
-    return Table(["Sampler", *map(title, names), ""], rows, spread_notes([report]) + overlap_notes([report]))
+    return Table([report.sampler_class or "Sampler", *map(title, names), ""], rows, spread_notes([report]) + overlap_notes([report]))
 
 
 def runs_table(reports: Sequence[Report]) -> Table:
@@ -67,11 +71,22 @@ def runs_table(reports: Sequence[Report]) -> Table:
         point = report.best() or report.points[0]
         figures = [cell(name, point.figures, point.errors) for name in names]
         costs = [_cost(report.cost, name) for name in ("tokens", "operations")]
-        rows.append([report.title, report.label(point), *figures, *costs, _mark(point)])
+        rows.append([report.title, _sampler(report, point), *figures, *costs, _mark(point)])
     if real := next((report.real for report in reports if report.real and report.protocol.task == "text"), None):
         rows.append(["real text", "", *(cell(name, real) for name in names), "", "", ""])
     header = ["Run", "Best sampler", *map(title, names), "Training tokens", "Operations", ""]
     return Table(header, rows, _protocol_notes(reports, names) + spread_notes(reports) + overlap_notes(reports))
+
+
+def settings_table(reports: Sequence[Report]) -> Table | None:
+    """A column for each setting in which the runs differ."""
+    columns = differing_settings(reports)
+    rows = [[report.title] for report in reports]
+    for key, column in columns.items():
+        unset = "default" if key.endswith("class_path") else "null"
+        for row, value in zip(rows, column, strict=True):
+            row.append("–" if value is ... else unset if value is None else str(value))
+    return Table(["Run", *(key.removesuffix(".class_path") for key in columns)], rows) if columns else None
 
 
 def _protocol_notes(reports: Sequence[Report], names: Sequence[str]) -> list[str]:
@@ -140,7 +155,7 @@ def steps_table(reports: Sequence[Report]) -> Table:
 def _costs_table(reports: Sequence[Report]) -> Table:
     names = ["passes", "seconds_per_sample", reports[0].quality, reports[0].entropy]
     rows = [
-        [report.title, report.label(point), *(cell(name, point.figures, point.errors) for name in names), _mark(point)]
+        [report.title, _sampler(report, point), *(cell(name, point.figures, point.errors) for name in names), _mark(point)]
         for report in reports
         for points in cost_curves(report).values()
         for point in points
