@@ -85,3 +85,10 @@ def runs(jobs, own_cache, tmp_path_factory):
     for run in runs.values():  # tests that compare samples would prove nothing on empty or equal ones
         assert report(run)["points"][0]["figures"]["distinct"] == 1
     return runs
+
+
+@pytest.fixture
+def no_pictures(monkeypatch):
+    """Drawing takes most of a small evaluation's time."""
+    monkeypatch.setattr("elf_lightning.evaluation.reports.plots.draw", lambda _: {})
+    monkeypatch.setattr("elf_lightning.callbacks.reporting.show_overview", lambda *_: None)
