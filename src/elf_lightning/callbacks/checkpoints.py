@@ -144,7 +144,9 @@ def keep_if_best(folder: Path, report: Report) -> None:
     if record.exists() and read_result(record, protocol.loss) < protocol.loss(point.figures):
         return
     if record.stem != "best":
-        rank_zero_info(f"best.ckpt was scored in another way, and stays. The best by these scores is {record.stem}.ckpt.")
+        rank_zero_info(
+            f"best.ckpt was scored in another way, and stays. The best by these scores is {record.stem}.ckpt."
+        )
     _name_also(path, f"{record.stem}.ckpt")
     score = {"step": report.step, protocol.quality: point.figures[protocol.quality]}
     measure = {"protocol": asdict(protocol), "sampler": point.sampler, "fingerprint": asdict(report.fingerprint)}

@@ -93,6 +93,7 @@ def has_weights(folder: Path) -> bool:
 
 
 def plan(run: SeededRun, has_new_teacher: bool) -> Plan:
+    """Hold each command against what it asked for when it ran. Once one has to run, all later ones do."""
     before, valid = Progress.load(run.folder), Progress()
     if not before.commands and not has_weights(run.folder):
         return Plan(valid)
@@ -118,10 +119,10 @@ def plan(run: SeededRun, has_new_teacher: bool) -> Plan:
         if training:
             return Plan(Progress(), stale=f"{', '.join(training)} changed")
         rescored += scoring
-        if has_run and len(valid.commands) == number and not scoring:
-            if (now and then) or before.commands[number] == words:
-                valid.commands.append(words)
-                valid.requests.append(then or now)
+        is_same = has_run and not scoring and ((now and then) or before.commands[number] == words)
+        if is_same and len(valid.commands) == number:
+            valid.commands.append(words)
+            valid.requests.append(then or now)
     if len(valid.commands) == len(run.commands):
         valid.report = before.report
         if len(before.commands) > len(run.commands) or not (run.folder / str(before.report)).is_file():

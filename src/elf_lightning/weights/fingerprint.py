@@ -25,7 +25,10 @@ _INCIDENTAL = (
 )
 _ONLY_WATCHES = re.compile("Checkpoint|Monitor|ProgressBar|Summary|Writer|Timer")
 # An evaluation that differs from an earlier one only in these says the same more fully, or of a later step.
-_EXTENT = (*("step", "trainer.", "evaluation.sweep", "evaluation.seeds", "evaluation.samples"), *("evaluation.metric", "evaluation.quality", "evaluation.lower_is_better"))
+_EXTENT = (
+    *("step", "trainer.", "evaluation.sweep", "evaluation.seeds", "evaluation.samples"),
+    *("evaluation.metric", "evaluation.quality", "evaluation.lower_is_better"),
+)
 
 
 @dataclass(frozen=True)
@@ -128,7 +131,7 @@ def training_of(description: Description) -> Settings:
     settings = training_settings(description.settings, bool(description.student))
     data = description.data_digest and description.data_digest[:16]
     facts = {"family": description.family, "step": description.step, "data.train": data}
-    return facts | start_of(description.lineage, description.cost) | settings
+    return facts | start_of(None, description.cost) | settings
 
 
 def start_of(lineage: str | None, cost: dict[str, float]) -> Settings:
@@ -136,8 +139,3 @@ def start_of(lineage: str | None, cost: dict[str, float]) -> Settings:
     if lineage or "earlier_tokens" not in cost:
         return {"start": lineage} if lineage else {}
     return {"start": f"after {cost['earlier_tokens']:.12g} tokens" if cost["earlier_tokens"] else "scratch"}
-
-
-def lineage_of(description: Description) -> str | None:
-    """The same for all seeds of an experiment, so that their students are seeds of one experiment too."""
-    return digest(training_of(description) | {"seed": None}) if description.data_digest else None

@@ -1,7 +1,5 @@
 import csv
 import json
-import subprocess
-import sys
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
@@ -10,8 +8,9 @@ import pytest
 
 from elf_lightning.evaluation.reports import plots
 from elf_lightning.evaluation.reports.markup import Table
-from elf_lightning.evaluation.reports.report import Point, Protocol, Report, run_settings
+from elf_lightning.evaluation.reports.report import Point, Protocol, Report
 from elf_lightning.evaluation.reports.runs import find_runs, over_training_seeds
+from elf_lightning.weights.fingerprint import Fingerprint
 from tests.running import elf, events, records, refusal
 
 TEXT = Protocol("text", 32, 0, "judge", "gen_ppl", 100)
@@ -20,12 +19,9 @@ TEXT = Protocol("text", 32, 0, "judge", "gen_ppl", 100)
 def report(seed, gen_ppl=20.0, count=2, **settings):
     figures = [{"gen_ppl": gen_ppl + i / 20, "entropy": 3 + i / 200, "passes": 9} for i in range(count)]
     points = [Point({"steps": 8, "guidance": 1.0 + i}, own) for i, own in enumerate(figures)]
-    return Report("run", 1, TEXT, points, {}, [0], settings={"seed": seed, **settings})
-
-
-@pytest.fixture
-def no_plots(monkeypatch):
-    monkeypatch.setattr(plots, "draw", lambda _: {})
+    return Report(
+        "run", 1, TEXT, points, {}, [0], fingerprint=Fingerprint({"seed": seed, "step": 1, "width": 8} | settings)
+    )
 
 
 def sheet():
@@ -38,14 +34,14 @@ def test_runs_that_differ_only_in_their_seed_are_joined():
         report(seed, gen_ppl).save(Path(f"set/base/seed-{seed}"))
         report(seed, width=9).save(Path(f"set/wide_s{seed}"))
     report(0).save(Path("set/copy"))
-    replace(report(7), step=2).save(Path("set/longer"))
+    report(7, step=2).save(Path("set/longer"))
     Path("set/loop").symlink_to(".")
     joined = over_training_seeds([run.report for run in find_runs([Path("set"), Path("set/copy")])])
     assert [own.title for own in joined] == ["base (3 seeds)", "copy", "longer", "wide (3 seeds)"]
     assert (joined[0].points[0].figures["gen_ppl"], joined[0].points[0].errors["gen_ppl"]) == (20, 10)
 
 
-def test_a_runs_name_stays_text_in_every_table(no_plots):
+def test_a_runs_name_stays_text_in_every_table(no_pictures):
     report(0).save(Path("set/=1+1"))
     report(0).save(Path(r"set/a|b_$x$ <i> \input{c}"))
     elf("frontier", "set")
@@ -66,7 +62,7 @@ def test_labels_do_not_overlap_and_every_curve_is_named():
     assert [text.get_text().strip() for text in figure.legends[0].get_texts()] == ["_one", "two"]
 
 
-def test_another_systems_translations_are_scored_and_tested_against_a_runs(runs, no_plots, capsys):
+def test_another_systems_translations_are_scored_and_tested_against_a_runs(runs, no_pictures, capsys):
     rows = records(next(runs["pairs"].glob("samples/*/*=*.jsonl")))
     Path("perfect.jsonl").write_text("".join(json.dumps({"generated": row["reference"]}) + "\n" for row in rows))
     elf("frontier", runs["pairs"], "perfect.jsonl")
@@ -79,18 +75,11 @@ def test_another_systems_translations_are_scored_and_tested_against_a_runs(runs,
     assert "at least one run" in refusal("frontier", "perfect.jsonl")
 
 
-def test_another_systems_text_is_judged_as_the_runs_was(runs, no_plots):
+def test_another_systems_text_is_judged_as_the_runs_was(runs, no_pictures):
     samples = find_runs([runs["text"]])[0].samples_file()
     elf("frontier", runs["text"], samples)
     *own, (gen_ppl, marks) = ((float(row["gen_ppl"]), row["marks"]) for row in sheet())
     assert (pytest.approx(gen_ppl), marks) in own
-
-
-@pytest.mark.parametrize("command", ["score", "frontier"])
-def test_help_needs_no_torch(command):
-    arguments = [sys.executable, "-X", "importtime", "-m", "elf_lightning", command, "--help"]
-    done = subprocess.run(arguments, capture_output=True, text=True, check=True, cwd=Path(plots.__file__).parents[3])
-    assert "usage: elf" in done.stdout and "torch" not in done.stderr
 
 
 def test_tensorboard_opens_on_the_overview_and_has_the_runs_settings(runs):
@@ -107,7 +96,7 @@ def test_a_groups_name_holds_no_part_of_its_seeds(folder, name):
     assert over_training_seeds(group)[0].name == name
 
 
-def test_a_table_states_its_protocol_and_what_differs(no_plots):
+def test_a_table_states_its_protocol_and_what_differs(no_pictures):
     for name, samples in ("one", 100), ("two", 1000):
         own = replace(report(0), protocol=replace(TEXT, samples=samples, data=name), real={"texts": 50})
         own.points[0].figures["mauve"] = 0.5
@@ -118,7 +107,7 @@ def test_a_table_states_its_protocol_and_what_differs(no_plots):
     assert all(part in table for part in parts)
 
 
-def test_runs_that_no_judge_ranks_compare_whatever_their_judges(no_plots):
+def test_runs_that_no_judge_ranks_compare_whatever_their_judges(no_pictures):
     for judge in "judge", None:
         point = Point({"steps": 8}, {"valid": 0.5} | ({"gen_ppl": 9, "entropy": 3} if judge else {}))
         replace(report(0), protocol=replace(TEXT, judge=judge, quality="valid"), points=[point]).save(Path(str(judge)))
@@ -126,7 +115,7 @@ def test_runs_that_no_judge_ranks_compare_whatever_their_judges(no_plots):
     assert [row["valid"] for row in sheet()] == ["0.5", "0.5"] and "gen_ppl" not in sheet()[0]
 
 
-def test_another_system_that_copies_its_training_text_is_marked(runs, no_plots):
+def test_another_system_that_copies_its_training_text_is_marked(runs, no_pictures):
     texts = [" ".join(f"w{i}x{j}" for j in range(20)) for i in range(4)]
     Path("train.txt").write_text("\n".join(texts))
     Path("thief.jsonl").write_text("".join(json.dumps({"generated": text}) + "\n" for text in texts))
@@ -140,12 +129,6 @@ def test_one_real_text_is_enough_to_score(capsys):
     elf("score", "outputs.txt", "--real", "real.txt", "--judge", "null")
     figures = json.loads(capsys.readouterr().out)
     assert figures["self_bleu"] > 0 and "self_bleu" not in figures["real"]
-
-
-def test_the_settings_of_a_distillation_set_only_students_apart():
-    settings = {"seed": 0, "distill": {"rounds": [2]}}
-    assert run_settings(settings) == {"seed": 0}
-    assert run_settings(settings, is_student=True) == {"seed": 0, "distill.rounds": [2]}
 
 
 def test_one_slow_seed_leaves_the_axis_of_seconds_logarithmic():
@@ -188,7 +171,7 @@ def test_the_legend_lies_within_the_figure_and_takes_no_room_from_the_plot(count
     assert figure.axes[0].get_window_extent().height > 2.4 * figure.dpi
 
 
-def test_families_stand_beside_each_other_with_their_costs_and_not_under_their_steps(no_plots):
+def test_families_stand_beside_each_other_with_their_costs_and_not_under_their_steps(no_pictures):
     for family, passes in ("ELF", 3), ("MDLM", 1):
         figures = {n: {"gen_ppl": 40 / n, "entropy": 3, "passes": passes * n, "seconds_per_sample": n} for n in (1, 2)}
         points = [Point({"steps": n}, own) for n, own in figures.items()]

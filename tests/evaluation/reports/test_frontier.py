@@ -10,7 +10,7 @@ from elf_lightning.evaluation.metrics.scores import GPT2_LARGE
 from elf_lightning.evaluation.reports import labels, plots, published, tables
 from elf_lightning.evaluation.reports.frontier import gen_ppl_at
 from elf_lightning.evaluation.reports.markup import Table
-from elf_lightning.evaluation.reports.report import Point, Protocol, Report, run_settings
+from elf_lightning.evaluation.reports.report import Point, Protocol, Report
 from tests.running import elf, refusal
 
 SOUND = {"repeated_4grams": 0.01, "distinct": 1.0, "empty": 0.0, "word_entropy": 5.0, "seconds_per_sample": 1.0}
@@ -160,10 +160,3 @@ def test_a_folders_plots_show_one_evaluation(tmp_path):
         (tmp_path / name).touch()
     plots.save(plots.draw([run()]), tmp_path)
     assert {path.name for path in tmp_path.iterdir()} == {"frontier.png", "mine.png"}
-
-
-def test_a_report_holds_no_path():
-    settings = {"seed": 1, "data": {"train": ["/home/me/a.txt"], "length": 8}, "trainer": {"default_root_dir": "me"}}
-    kept = run_settings(settings)
-    assert kept.keys() == {"seed", "data.train", "data.length"} and "home" not in str(kept)
-    assert kept != run_settings(settings | {"data": {"train": ["/home/me/b.txt"], "length": 8}})

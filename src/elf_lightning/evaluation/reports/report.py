@@ -83,7 +83,7 @@ class Report:
     Attributes:
         seeds: Of the samples.
         trained_share: The share of the scored rows that are also training rows.
-        runs: How many training seeds this report averages. Above 1, its points' errors are standard deviations over them.
+        runs: How many training seeds it averages. Above 1, its points' errors are standard deviations over them.
     """
 
     name: str

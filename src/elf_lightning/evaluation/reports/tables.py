@@ -61,7 +61,11 @@ def points_table(report: Report) -> Table:
         rows.append([report.label(point), *(cell(name, point.figures, point.errors) for name in names), note])
     if report.real:
         rows.append(["real text", *(cell(name, report.real) for name in names), ""])
-    return Table([report.sampler_class or "Sampler", *map(title, names), ""], rows, spread_notes([report]) + overlap_notes([report]))
+    return Table(
+        [report.sampler_class or "Sampler", *map(title, names), ""],
+        rows,
+        spread_notes([report]) + overlap_notes([report]),
+    )
 
 
 def runs_table(reports: Sequence[Report]) -> Table:
@@ -155,7 +159,12 @@ def steps_table(reports: Sequence[Report]) -> Table:
 def _costs_table(reports: Sequence[Report]) -> Table:
     names = ["passes", "seconds_per_sample", reports[0].quality, reports[0].entropy]
     rows = [
-        [report.title, _sampler(report, point), *(cell(name, point.figures, point.errors) for name in names), _mark(point)]
+        [
+            report.title,
+            _sampler(report, point),
+            *(cell(name, point.figures, point.errors) for name in names),
+            _mark(point),
+        ]
         for report in reports
         for points in cost_curves(report).values()
         for point in points
