@@ -97,7 +97,7 @@ def _finish(run: SeededRun, left: Plan, place: str) -> bool:
             return False
         pointer = _pointer(words, run.folder)
         report = pointer.parent / pointer.read_text(encoding="utf-8").strip() if pointer.is_file() else None
-        relative = report and report.relative_to(run.folder).as_posix()
+        relative = report.relative_to(run.folder).as_posix() if report else None
         progress = Progress([*progress.commands, words], [*progress.requests, request], relative)
         progress.save(run.folder)
     if progress.report is None:

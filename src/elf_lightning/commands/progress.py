@@ -72,7 +72,8 @@ class Progress:
     @staticmethod
     def load(folder: Path) -> "Progress":
         def build(content: Settings) -> Progress:
-            return Progress(**content | {"requests": [stored and Request(**stored) for stored in content["requests"]]})
+            requests = [stored and Request(**stored) for stored in content["requests"]]
+            return Progress(content["commands"], requests, content["report"])
 
         return read_result(folder / _PROGRESS, build) if (folder / _PROGRESS).is_file() else Progress()
 
@@ -107,14 +108,13 @@ def plan(run: SeededRun, has_new_teacher: bool) -> Plan:
         has_run = number < len(before.commands) and before.commands[number][0] == words[0]
         if len(valid.commands) < number and words[0] not in TRAINING:
             continue
-        then, training, scoring = before.requests[number] if has_run else None, [], []
+        then = before.requests[number] if has_run else None
         try:
             now = request_of(words, run)
         except ElfError:  # the command runs, and names the cause
             continue
-        if now and then:
-            training, scoring = then.changes(now)
-        elif now and trainings == words[:1]:
+        training, scoring = then.changes(now) if now and then else ([], [])
+        if now and not then and trainings == words[:1]:
             training, scoring = _changes_since_checkpoint(words, run.folder, now)
         if training:
             return Plan(Progress(), stale=f"{', '.join(training)} changed")

@@ -159,8 +159,10 @@ class Report:
         require(file.is_file(), f"{path} holds no {REPORT}. `elf fit` and `elf validate` write one.")
 
         def build(content: dict[str, Any]) -> Report:
-            parts = {"protocol": Protocol(**content["protocol"]), "fingerprint": Fingerprint(**content["fingerprint"])}
-            return Report(**content | parts | {"points": [Point(**point) for point in content["points"]]})
+            content["protocol"] = Protocol(**content["protocol"])
+            content["fingerprint"] = Fingerprint(**content["fingerprint"])
+            content["points"] = [Point(**point) for point in content["points"]]
+            return Report(**content)
 
         report = read_result(file, build)
         values = [value for point in report.points for value in point.figures.values()]
