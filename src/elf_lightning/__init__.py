@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 spin_briefly()
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "ELF",
     "EMA",
@@ -42,7 +42,7 @@ __all__ = [
     "load_experiment",
 ]
 
-# Imported on first use, so that `elf --help` does not wait for torch.
+# Imported on first use: Lightning takes three times as long as torch, and `Pipeline` and `elf score` do without it.
 _HOMES = {
     "callbacks.checkpoints": ["Checkpoints"],
     "callbacks.ema": ["EMA"],
