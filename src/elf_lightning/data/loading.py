@@ -26,6 +26,9 @@ class Sources:
     indices: range
     texts: list[str] | None
 
+    def __len__(self) -> int:
+        return len(self.indices)
+
 
 class RowLoading(Configurable, LightningDataModule):
     """Deals rows to the ranks. A subclass says where the rows come from.

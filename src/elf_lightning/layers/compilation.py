@@ -1,7 +1,6 @@
 """Compilation and activation checkpointing, applied to each block from outside. No weight changes its name."""
 
-from collections.abc import Callable
-from functools import partial
+import weakref
 from typing import Any
 
 import torch
@@ -44,28 +43,37 @@ def accelerate(network: TokenNetwork, bf16: bool, compile_blocks: bool, checkpoi
     if compile_blocks:  # under DDP it would cut each block's graph up, though reductions overlap between blocks anyway
         torch._dynamo.config.optimize_ddp = False
     for block in blocks_of(network):
-        forward: Any = partial(type(block).forward, block)
-        if compile_blocks:
-            forward = _for_any_rows(type(block).forward, block)
-        if checkpoint_activations:
-            forward = partial(checkpoint, forward, use_reentrant=False, preserve_rng_state=False)
-        block.forward = forward  # type: ignore[method-assign]
+        block.forward = _Accelerated(block, "forward", compile_blocks, checkpoint_activations)  # type: ignore[method-assign]
     for name in network.compiled_methods:
-        method = getattr(type(network), name)
-        setattr(network, name, _for_any_rows(method, network) if compile_blocks else partial(method, network))
+        setattr(network, name, _Accelerated(network, name, compile_blocks, False))
 
 
-def _for_any_rows(method: Callable[..., Tensor], owner: nn.Module) -> Callable[..., Tensor]:
-    """All owners share one graph with gradient and one without, whatever number of rows a pass has."""
-    compiled = torch.compile(method)
+class _Accelerated:
+    """Stands in for a module's method. All modules share one graph with gradient and one without, for any rows.
 
-    def run(*arguments: Any) -> Tensor:
+    It holds its module weakly. A reference cycle would keep each evaluation's copy of the weights on the device.
+    """
+
+    def __init__(self, module: nn.Module, name: str, compiles: bool, checkpoints: bool) -> None:
+        self.module, self.name, self.checkpoints = weakref.ref(module), name, checkpoints
+        self.method = getattr(type(module), name)
+        self.compiled = torch.compile(self.method) if compiles else None
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        """A copy of the module gets a method that is bound to the copy."""
+        return _Accelerated, (self.module(), self.name, self.compiled is not None, self.checkpoints)
+
+    def __call__(self, *arguments: Any) -> Tensor:
+        if self.checkpoints:
+            return checkpoint(self._run, *arguments, use_reentrant=False, preserve_rng_state=False)
+        return self._run(*arguments)
+
+    def _run(self, *arguments: Any) -> Tensor:
+        has_cache = not all(isinstance(given, Tensor | tuple | str | None) for given in arguments)
         # A single row would get a graph of its own, and so would each state of a cache.
-        if len(arguments[0]) < 2 or not all(isinstance(given, Tensor | tuple | str | None) for given in arguments):
-            return method(owner, *arguments)
+        if self.compiled is None or has_cache or len(arguments[0]) < 2:
+            return self.method(self.module(), *arguments)
         for rows in tree_leaves(arguments, is_leaf=lambda given: isinstance(given, Positions)):
             if isinstance(rows, Tensor):
                 torch._dynamo.maybe_mark_dynamic(rows, 0)
-        return compiled(owner, *arguments)
-
-    return run
+        return self.compiled(self.module(), *arguments)

@@ -82,7 +82,14 @@ def use_fast_products(model: nn.Module) -> None:
     from transformers.pytorch_utils import Conv1D
 
     for layer in model.modules():
-        if type(layer) is nn.Linear:
-            layer.forward = lambda x, own=layer: linear(x, own.weight, own.bias)  # type: ignore[method-assign,misc]
-        elif type(layer) is Conv1D:  # GPT-2's Linear, stored (in, out)
-            layer.forward = lambda x, own=layer: linear(x, own.weight.T, own.bias)
+        if type(layer) in (nn.Linear, Conv1D):  # by its class, so that it can be pickled and shares compiled graphs
+            layer.__class__ = Linear if type(layer) is nn.Linear else _TransposedLinear
+
+
+class _TransposedLinear(Linear):
+    """GPT-2's Conv1D, whose weight is stored (in, out)."""
+
+    extra_repr = nn.Module.extra_repr
+
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight.T, self.bias)

@@ -215,7 +215,7 @@ class LanguageModel(StoredModel):
             optimizer.zero_grad()
             self._steps_done += 1
             if self._is_rate_trial:
-                self.trainer.lr_scheduler_configs[0].scheduler.step()
+                self.trainer.lr_scheduler_configs[0].scheduler.step()  # type: ignore[call-arg]
                 self.is_updating = False
                 return loss
             if self.average:
