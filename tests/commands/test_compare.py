@@ -11,7 +11,6 @@ from elf_lightning import Pipeline
 from elf_lightning.commands import arguments, compare
 from elf_lightning.commands.sets import known_sets, read_set
 from elf_lightning.settings.mappings import merge, nest
-from elf_lightning.stages.job import Job
 from tests.running import checkpoint, elf, refusal, report, start
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
@@ -88,6 +87,9 @@ def test_a_set_trains_over_seeds_repeats_nothing_and_a_student_goes_with_its_tea
     assert "student is stale: weights changed" in left()[1]
     (STUDENT / "progress.json").unlink()
     assert "student is stale: weights changed" in left()[1]
+    shutil.copytree("runs/mine/student/seed-1", "runs/mine/copied/seed-1", ignore=lambda *_: ["progress.json"])
+    write_set({"base": FIT, "copied": DISTILL})
+    assert left("--seeds", 1) == (["distill"], "")
 
 
 def test_an_edited_run_is_named_set_aside_and_trained_anew(commands, capsys):
@@ -208,4 +210,4 @@ def test_a_bad_set_is_refused_before_anything_runs(text, cause):
 def test_the_shipped_sets_hold_valid_experiments(name):
     for command, *words in (lines[0] for lines in read_set(name).runs.values()):
         if command == "fit":
-            assert Job(**arguments.read(command, words)).experiment().evaluation.counts["validation"]
+            assert arguments.read(command, words).experiment().evaluation.counts["validation"]

@@ -52,6 +52,8 @@ def test_only_runs_from_the_same_start_with_the_same_settings_are_seeds_of_one_e
     assert [row["start"] == "scratch" for row in rows] == [True, True, False]
     assert "| model.optimizer.lr " in Path("runs/comparison/comparison.md").read_text()
     assert not any(str(Path.cwd().parent) in file.read_text() for file in Path().glob("*/frontier.json"))
+    fit("tuned_from_faster", *job, "--seed", 3, "--weights", "faster")
+    assert len(compared("tuned", "tuned_from_faster")) == 2
     for name in "scratch", "tuned":
         as_released(Path(name, "frontier.json"))
     assert [row["run"] for row in compared("scratch", "tuned")] == ["scratch", "tuned"]

@@ -23,7 +23,7 @@ _SECTIONS = ("trainer", "model.optimizer", "model.schedule", "sampler", "evaluat
 
 
 def main(command: str, words: Sequence[str]) -> None:
-    job = arguments.read(command, words, _flags_of_a_round)
+    job = arguments.read(command, words, flags_of_a_round)
     for key, value in job.flags:
         require(
             key not in ("sampler.steps", "evaluation.every_n_steps") or value is None,
@@ -39,7 +39,7 @@ def main(command: str, words: Sequence[str]) -> None:
     point_to_tensorboard(root)
 
 
-def _flags_of_a_round(job: Job) -> dict[str, str]:
+def flags_of_a_round(job: Job) -> dict[str, str]:
     require(job.weights, "Name the teacher with --weights. The same command continues a stopped distillation.")
     assert job.model is not None
     method = method_of(find_family(job.model.description.family, Recipe(job.configs, job.flags).parser))

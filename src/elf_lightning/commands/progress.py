@@ -6,15 +6,18 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from elf_lightning import __version__
 from elf_lightning.commands import arguments
+from elf_lightning.commands.distill import flags_of_a_round
 from elf_lightning.commands.sets import TRAINING, SeededRun
 from elf_lightning.data.reading.hub import HubSource
 from elf_lightning.evaluation.reports.formats import read_result, write_result
 from elf_lightning.runtime.errors import ElfError
+from elf_lightning.settings.command import Command, overlaps
 from elf_lightning.settings.mappings import Settings, leaves, lookup, select, without
 from elf_lightning.settings.recipe import Recipe
 from elf_lightning.stages.experiment import Experiment
@@ -53,9 +56,12 @@ class Request:
     def changes(self, now: "Request") -> tuple[list[str], list[str]]:
         """The keys of `training`, and of `scoring`, that differ now. What another release ships is no change."""
         all_count = self.release == now.release or self.experiments not in (None, now.experiments)
-        stated = {*self.stated, *now.stated}
+
+        def counts(key: str) -> bool:
+            return all_count or any(overlaps(key, stated) for stated in (*self.stated, *now.stated))
+
         training, scoring = (
-            [key for key in differing(sides) if all_count or {key, key.removesuffix(".class_path")} & stated]
+            [key for key in differing(sides) if counts(key)]
             for sides in ([self.training, now.training], [self.scoring, now.scoring])
         )
         return training, scoring
@@ -132,23 +138,27 @@ def plan(run: SeededRun, has_new_teacher: bool) -> Plan:
 
 def request_of(words: Sequence[str], run: SeededRun) -> Request | None:
     """None where the command reads weights of this set that are not at hand."""
-    job = Job(**arguments.read(words[0], words[1:]))
-    if job.weights and Path(job.weights) in (run.folder, *run.needs) and not has_weights(Path(job.weights)):
-        return None
-    experiment, layers = job.experiment(), Recipe(job.configs, job.flags).layers
-    stated = dict(leaves(dict(job.flags)))
-    for layer in layers:
-        if not layer.experiment:
-            for part in (layer.settings, *(layer.settings.get("when") or {}).values()):
-                stated = dict(leaves(part or {})) | stated
+    for folder in run.folder, *run.needs:
+        if ("--weights", str(folder)) in pairwise(words) and not has_weights(folder):
+            return None
+    job = _job(words)
+    experiment = job.experiment(as_new=True)
+    command = experiment.model.provenance.command
     contents = _contents(experiment) | {"weights": job.model.fingerprint if job.weights and job.model else None}
     training, scoring = _halves(experiment.settings, words[0])
     for key, content in contents.items():
         (scoring if key.startswith(SCORING) or words[0] not in TRAINING else training)[key] = content
     # Another name for the same content trains nothing anew, but a slip in the name must not pass unseen.
-    scoring["file names"] = digest([stated.get(key) for key in DATA_FILES])
-    experiments = [layer.experiment for layer in layers if layer.experiment]
-    return Request(training, scoring, [*stated, *contents, "file names"], experiments, __version__)
+    scoring["file names"] = digest(select(Recipe(job.configs, job.flags).stated(), *DATA_FILES))
+    return Request(training, scoring, [*command.stated, *contents, "file names"], _experiments(command), __version__)
+
+
+def _job(words: Sequence[str]) -> Job:
+    return arguments.read(words[0], words[1:], *[flags_of_a_round] * (words[0] == "distill"))
+
+
+def _experiments(command: Command) -> list[str] | None:
+    return command.experiments and [name for name in command.experiments if not name.startswith("hardware/")]
 
 
 def _halves(settings: Settings, command: str) -> tuple[Settings, Settings]:
@@ -210,9 +220,9 @@ def _changes_since_checkpoint(words: Sequence[str], folder: Path, now: Request) 
         for half in _halves(settings, words[0])
     )
     training |= {"weights": stored.origin} if now.training["weights"] else {}
-    changes = Request(training, scoring).changes(now)
+    changes = Request(training, scoring, stored.command.stated, _experiments(stored.command)).changes(now)
     with suppress(ElfError):
-        experiment = Job(**arguments.read(words[0], words[1:])).experiment()
+        experiment = _job(words).experiment(as_new=True)
         data = experiment.changed(without(select(stored.settings, "data"), *DATA_FILES, "data.cache_dir")).data
         data.use_tokenizer(weights.tokenizer)
         if data.is_prepared("train") and data.rows("train").digest != stored.data_digest:

@@ -57,9 +57,9 @@ class Job:
     def fine_tunes(self) -> bool:
         return bool(self.weights) and self.command in ("fit", "prepare")
 
-    def experiment(self) -> Experiment:
-        """A run that has begun goes on by its own stored settings, with what the user has changed."""
-        if self.command in ("validate", "test"):
+    def experiment(self, as_new: bool = False) -> Experiment:
+        """A run that has begun goes on by its own stored settings, with what the user has changed, unless `as_new`."""
+        if as_new or self.command in ("validate", "test"):
             return self._experiment(None)
         return self._experiment(self._model_command if self.ckpt_path else command_of(self.folder))
 

@@ -6,6 +6,7 @@ from elf_lightning import __version__
 from elf_lightning.settings.command import Command
 from elf_lightning.settings.mappings import Settings
 from elf_lightning.weights.description import Description
+from elf_lightning.weights.fingerprint import lineage_of
 from elf_lightning.weights.model import Weights
 
 _COSTS = ("tokens", "operations")
@@ -25,6 +26,7 @@ class Provenance:
     stored: Description | None = None
     student: Settings | None = None
     origin: str | None = None
+    lineage: str | None = None
     command: Command = field(default_factory=Command)
     earlier_cost: dict[str, float] = field(default_factory=lambda: {f"earlier_{name}": 0 for name in _COSTS})
 
@@ -38,6 +40,7 @@ class Provenance:
     def start_from(self, weights: Weights) -> None:
         """A new run begins with these weights."""
         cost, self.origin, self.stored = weights.description.cost, weights.fingerprint, weights.description
+        self.lineage = lineage_of(weights.description) or weights.fingerprint[:16]
         known = [name for name in _COSTS if name in cost and f"earlier_{name}" in cost]
         self.earlier_cost = {f"earlier_{name}": cost[name] + cost[f"earlier_{name}"] for name in known}
 
@@ -45,6 +48,7 @@ class Provenance:
         """The run of these weights goes on."""
         self.stored = description = weights.description
         self.origin = weights.fingerprint if in_a_new_folder else description.origin
+        self.lineage = description.lineage
         self.earlier_cost = {name: value for name, value in description.cost.items() if name not in _COSTS}
 
     def of_stored(self) -> Description:
@@ -59,5 +63,6 @@ class Provenance:
             cost=own.cost | self.earlier_cost,
             student=self.student,
             origin=self.origin,
+            lineage=self.lineage,
             command=self.command,
         )

@@ -25,6 +25,7 @@ class Description:
             weights that the run started from. A figure that is not known is left out.
         student: For a distilled model, its `steps`, and its `teacher`'s fingerprint.
         origin: The fingerprint of the weights that the run started from.
+        lineage: Of those weights too, but the same for all seeds of their experiment.
         data_digest: The digest of the training rows.
         command: The command that began the run.
         release: The version of elf-lightning that wrote this.
@@ -41,6 +42,7 @@ class Description:
     data_digest: str | None = None
     command: Command = field(default_factory=Command)
     release: str = __version__
+    lineage: str | None = None
 
     @property
     def own_command(self) -> Command:

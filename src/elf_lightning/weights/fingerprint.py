@@ -131,7 +131,12 @@ def training_of(description: Description) -> Settings:
     settings = training_settings(description.settings, bool(description.student))
     data = description.data_digest and description.data_digest[:16]
     facts = {"family": description.family, "step": description.step, "data.train": data}
-    return facts | start_of(None, description.cost) | settings
+    return facts | start_of(description.lineage, description.cost) | settings
+
+
+def lineage_of(description: Description) -> str | None:
+    """The same for all seeds of an experiment, so that their students are seeds of one too. None without the data."""
+    return digest(training_of(description) | {"seed": None}) if description.data_digest else None
 
 
 def start_of(lineage: str | None, cost: dict[str, float]) -> Settings:
