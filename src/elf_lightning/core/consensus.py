@@ -1,11 +1,13 @@
 """Choosing among several outputs for one input, by minimum Bayes risk."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
+from elf_lightning.core.ngrams import numbered_ngrams
+
 _ORDERS, _BETA = 6, 2
+_COLUMNS_AT_A_TIME = 8192
 
 
 def consensus(candidates: Sequence[str]) -> int:
@@ -19,21 +21,31 @@ def consensus(candidates: Sequence[str]) -> int:
 
 def pairwise_chrf(texts: Sequence[str]) -> np.ndarray:
     """sacrebleu's sentence chrF of text i against text j as its reference, for all pairs at once."""
-    letters = ["".join(text.split()) for text in texts]
+    letters = [list(map(ord, "".join(text.split()))) for text in texts]
     precision, orders = np.zeros((2, len(texts), len(texts)))
-    for order in range(1, _ORDERS + 1):
-        # The second "the" of a text is a column of its own, so a product of rows counts the clipped matches.
-        columns: dict[tuple[str, int], int] = {}
-        rows = []
-        for own in letters:
-            counts = Counter(own[i : i + order] for i in range(len(own) - order + 1))
-            rows.append([columns.setdefault((gram, k), len(columns)) for gram, n in counts.items() for k in range(n)])
-        holds = np.zeros((len(texts), len(columns)), np.float32)
-        for row, held in zip(holds, rows, strict=True):
-            row[held] = 1
-        sizes = np.array([len(held) for held in rows])
-        precision += holds @ holds.T / np.maximum(sizes, 1)[:, None]
+    for grams, owners in numbered_ngrams(letters, _ORDERS):
+        sizes = np.bincount(owners, minlength=len(texts))
+        matches = _clipped_matches(grams, owners, len(texts))
+        np.fill_diagonal(matches, sizes)
+        precision += matches / np.maximum(sizes, 1)[:, None]
         orders += np.outer(sizes, sizes) > 0
     precision /= np.maximum(orders, 1)
     recall = precision.T
     return 100 * (1 + _BETA**2) * precision * recall / np.maximum(_BETA**2 * precision + recall, 1e-16)
+
+
+def _clipped_matches(grams: np.ndarray, owners: np.ndarray, texts: int) -> np.ndarray:
+    """How many n-grams each two different texts have in common."""
+    keys = np.sort(grams * texts + owners)
+    # The second "the" of a text is a column of its own, so a product of rows counts the clipped matches.
+    occurrence = np.arange(len(keys)) - keys.searchsorted(keys)
+    _, columns, holders = np.unique(keys // texts * len(keys) + occurrence, return_inverse=True, return_counts=True)
+    is_shared = holders[columns] > 1
+    rows, columns = keys[is_shared] % texts, (np.cumsum(holders > 1) - 1)[columns[is_shared]]
+    matches, blocks = np.zeros((texts, texts)), columns // _COLUMNS_AT_A_TIME
+    for block in np.unique(blocks):
+        block_rows, block_columns = rows[blocks == block], columns[blocks == block] % _COLUMNS_AT_A_TIME
+        holds = np.zeros((texts, block_columns.max() + 1), np.float32)
+        holds[block_rows, block_columns] = 1
+        matches += holds @ holds.T
+    return matches

@@ -1,5 +1,7 @@
 import json
 import math
+import random
+import tracemalloc
 import unicodedata
 from pathlib import Path
 
@@ -189,6 +191,18 @@ def test_only_a_continuations_tokens_count(judge):
 def test_pairwise_chrf_is_sacrebleus(texts):
     right = [sentence_chrf(text, [reference]).score for text in texts for reference in texts]
     assert pairwise_chrf(texts).ravel().tolist() == pytest.approx(right)
+
+
+def test_many_long_candidates_take_little_memory():
+    rng = random.Random(0)
+    texts = ["".join(rng.choices("abcdefghijklmnop", k=400)) for _ in range(256)]
+    tracemalloc.start()
+    try:
+        chrf, (_, peak) = pairwise_chrf(texts), tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 400 * sum(map(len, texts))  # bytes
+    assert chrf[3, 200] == pytest.approx(sentence_chrf(texts[3], [texts[200]]).score)
 
 
 def test_the_consensus_is_the_text_that_agrees_best():
