@@ -1,14 +1,60 @@
-"""A stand-in for the hub's data sets on the loopback address. It serves the folders `ROOT/OWNER/NAME`."""
+"""A stand-in for the hub on the loopback address. It serves the folders `ROOT/OWNER/NAME`."""
 
 import hashlib
 import json
 import re
+import select
+import socket
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread
 from urllib.parse import parse_qs, unquote, urlsplit
 
-_API = re.compile(r"/api/datasets/(?P<name>[^/]+/[^/]+)(?:/(?P<call>[a-z-]+)/(?P<revision>[^/]+)/?(?P<path>.*))?")
-_DOWNLOAD = re.compile(r"/datasets/(?P<name>[^/]+/[^/]+)/(?P<call>resolve)/(?P<revision>[^/]+)/(?P<path>.+)")
+import datasets
+from huggingface_hub import HfFileSystem, constants
+from transformers.utils.hub import hf_api
+
+_API = re.compile(r"/api/[a-z]+/(?P<name>[^/]+/[^/]+)(?:/(?P<call>[a-z-]+)/(?P<revision>[^/]+)/?(?P<path>.*))?")
+_DOWNLOAD = re.compile(r"(?:/datasets)?/(?P<name>[^/]+/[^/]+)/(?P<call>resolve)/(?P<revision>[^/]+)/(?P<path>.+)")
+
+
+def serving(monkeypatch, tmp_path):
+    """For a fixture: yields a stand-in, which the hub's libraries take for the hub."""
+    server, resolve = StandIn(tmp_path / "hub"), socket.getaddrinfo
+    Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+
+    def only_here(host, *arguments, **options):
+        assert host == "127.0.0.1", f"The test reached for {host}."
+        return resolve(host, *arguments, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", only_here)
+    monkeypatch.setattr(time, "sleep", lambda _: None)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("ELF_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(hf_api(), "endpoint", server.url)  # transformers keeps a client of its own
+    template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, server.url)
+    for name, value in {
+        "ENDPOINT": server.url,
+        "HUGGINGFACE_CO_URL_TEMPLATE": template,
+        "HF_HUB_CACHE": str(tmp_path / "downloads"),
+        "HF_HUB_OFFLINE": False,
+        "HF_HUB_ETAG_TIMEOUT": 60,
+        "HF_HUB_DOWNLOAD_TIMEOUT": 60,
+        "HF_HUB_DISABLE_TELEMETRY": True,
+        "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
+    }.items():
+        monkeypatch.setattr(constants, name, value)
+    for name, value in {
+        "HF_ENDPOINT": server.url,
+        "HF_DATASETS_CACHE": tmp_path / "datasets",
+        "HF_HUB_OFFLINE": False,
+        "HF_UPDATE_DOWNLOAD_COUNTS": False,
+    }.items():
+        monkeypatch.setattr(datasets.config, name, value)
+    yield server
+    server.shutdown(), server.server_close()
+    HfFileSystem.clear_instance_cache()
 
 
 class StandIn(ThreadingHTTPServer):
@@ -20,12 +66,22 @@ class StandIn(ThreadingHTTPServer):
         #: For a part of a file's path, the faults that its next downloads meet: a status, or "cut".
         self.faults = {}
         self.gated = False
+        self.silent_on, self.waited_without_end = None, False
+
+    def fall_silent(self, request_part=""):
+        """Never answer a request with this in its path. The client's time-outs shrink, until `serving` ends."""
+        self.silent_on = request_part
+        constants.HF_HUB_ETAG_TIMEOUT = constants.HF_HUB_DOWNLOAD_TIMEOUT = 0.1
 
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         url = urlsplit(self.path)
         form = parse_qs(self.rfile.read(int(self.headers["Content-Length"] or 0)).decode())
+        if self.server.silent_on is not None and self.server.silent_on in url.path:
+            if not select.select([self.connection], [], [], 20)[0]:  # it becomes readable when the client hangs up
+                self.server.waited_without_end, self.server.silent_on = True, None
+            return None
         asked = _API.fullmatch(unquote(url.path)) or _DOWNLOAD.fullmatch(unquote(url.path))
         folder = asked and self.server.root / asked["name"]
         if not (folder and folder.is_dir()):

@@ -6,13 +6,14 @@ import re
 from collections.abc import Container, Iterable, Sequence
 from functools import cached_property, lru_cache
 from itertools import pairwise
-from pathlib import Path
 from typing import NamedTuple
 
 import tokenizers
 
 from elf_lightning.runtime.errors import ElfError, first_line
+from elf_lightning.runtime.hub import load_from_hub
 from elf_lightning.tokenizer import definitions, lossless
+from elf_lightning.tokenizer.files import read_definition
 
 T5_SMALL = "google-t5/t5-small"
 #: The spaces that the authors' version of transformers removes from decoded text, in its order.
@@ -39,14 +40,9 @@ class Tokenizer:
 
     @staticmethod
     def load(name: str) -> "Tokenizer":
-        """Read a `tokenizer.json`, or that of a folder or a hub model."""
-        from huggingface_hub import hf_hub_download
-
+        """Read a `tokenizer.json`, or the tokenizer of a folder or a hub model."""
         try:
-            path = Path(name, "tokenizer.json") if Path(name).is_dir() else Path(name)
-            if not Path(name).exists():
-                path = Path(hf_hub_download(name, "tokenizer.json"))
-            tokenizer = Tokenizer(path.read_text(encoding="utf-8-sig"))
+            tokenizer = Tokenizer(load_from_hub(read_definition, name))
             _vocabulary(tokenizer.definition)
         except Exception as error:  # the hub client and the tokenizers library share no narrower type
             raise ElfError(f"Cannot load the tokenizer '{name}': {first_line(error)}") from error

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from safetensors.torch import load_file
 
 from elf_lightning import families
 from elf_lightning.runtime.errors import ElfError, first_line, require
+from elf_lightning.runtime.hub import load_from_hub
 from elf_lightning.settings.classes import load_shipped
 from elf_lightning.settings.mappings import leaves, merge
 from elf_lightning.settings.recipe import Recipe, find_family
@@ -59,24 +59,29 @@ def locate(name: str) -> Path:
 
 
 def _download(name: str) -> Path:
-    from huggingface_hub import HfApi, snapshot_download
-
     repository, _, revision = name.partition("@")
     options: dict[str, Any] = {"revision": revision} if revision else {}
     try:
-        files = HfApi().list_repo_files(repository, **options)
-        newest = authors.newest(files)
-        wanted = [newest] if newest and TENSORS not in files else [CONFIG, TENSORS, TOKENIZER]
-        return Path(snapshot_download(repository, allow_patterns=wanted, **options))
+        return load_from_hub(_snapshot, repository, **options)
     except Exception as error:  # the hub client's errors share no narrower type
-        with suppress(OSError):
-            kept = Path(snapshot_download(repository, local_files_only=True, allow_patterns=[], **options))
-            if (kept / TENSORS).exists() or any(kept.rglob("checkpoint_*")):  # a failed download leaves a folder too
-                return kept
         cause = " ".join(str(error).split())[:400] or type(error).__name__
         raise ElfError(
             f"'{name}' is no local path, is not in the hub's cache, and cannot be downloaded: {cause}"
         ) from error
+
+
+def _snapshot(repository: str, local_files_only: bool, **options: Any) -> Path:
+    from huggingface_hub import HfApi, snapshot_download
+
+    if local_files_only:
+        folder = Path(snapshot_download(repository, local_files_only=True, allow_patterns=[], **options))
+        # A failed download leaves a folder too.
+        require((folder / TENSORS).exists() or any(folder.rglob("checkpoint_*")), f"{folder} holds no weights.")
+        return folder
+    files = HfApi().list_repo_files(repository, **options)
+    newest = authors.newest(files)
+    wanted = [newest] if newest and TENSORS not in files else [CONFIG, TENSORS, TOKENIZER]
+    return Path(snapshot_download(repository, allow_patterns=wanted, **options))
 
 
 def _read_export(name: str, folder: Path) -> Weights:

@@ -1,15 +1,12 @@
 """Hub sets, read by the real libraries from a stand-in server."""
 
 import json
-import socket
-import time
 from pathlib import Path
-from threading import Thread
 
 import datasets
 import pyarrow
 import pytest
-from huggingface_hub import HfFileSystem, constants, hf_hub_download
+from huggingface_hub import HfFileSystem, constants
 from pyarrow import parquet
 
 from elf_lightning import ElfError
@@ -17,7 +14,7 @@ from elf_lightning.data.modules import PairDataModule, TextDataModule
 from elf_lightning.data.paper import WMT14, OpenWebText, XSum
 from elf_lightning.stages.experiment import load_experiment
 from elf_lightning.tokenizer import T5_SMALL, Tokenizer
-from tests.data.stand_in import StandIn
+from tests.data.stand_in import serving
 from tests.running import elf, fit, records
 
 DOCUMENTS = [f"The dog number {i} runs.\nIt sees Öl.\n\nThen the cat sleeps under a tree." for i in range(60)]
@@ -25,47 +22,19 @@ FOREVER = [503] * 10_000
 
 
 @pytest.fixture(scope="module")
-def t5():
-    """T5-small's folder, since the stand-in serves no models."""
-    from transformers import T5EncoderModel
+def t5(tmp_path_factory):
+    """The folder of a T5 with T5-small's tokenizer and hardly any weights."""
+    from transformers import T5Config, T5EncoderModel
 
-    Tokenizer.load(T5_SMALL), T5EncoderModel.from_pretrained(T5_SMALL)
-    return str(Path(hf_hub_download(T5_SMALL, "config.json")).parent)
+    folder = tmp_path_factory.mktemp("t5")
+    T5EncoderModel(T5Config(d_model=16, d_kv=8, d_ff=16, num_layers=1, num_heads=2)).save_pretrained(folder)
+    (folder / "tokenizer.json").write_text(Tokenizer.load(T5_SMALL).definition)
+    return str(folder)
 
 
 @pytest.fixture
 def hub(t5, monkeypatch, tmp_path):
-    server, resolve = StandIn(tmp_path / "hub"), socket.getaddrinfo
-    Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-
-    def only_here(host, *arguments, **options):
-        assert host == "127.0.0.1", f"The test reached for {host}."
-        return resolve(host, *arguments, **options)
-
-    monkeypatch.setattr(socket, "getaddrinfo", only_here)
-    monkeypatch.setattr(time, "sleep", lambda _: None)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setenv("ELF_CACHE", str(tmp_path / "cache"))
-    template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, server.url)
-    for name, value in {
-        "ENDPOINT": server.url,
-        "HUGGINGFACE_CO_URL_TEMPLATE": template,
-        "HF_HUB_CACHE": str(tmp_path / "downloads"),
-        "HF_HUB_OFFLINE": False,
-        "HF_HUB_DISABLE_TELEMETRY": True,
-        "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
-    }.items():
-        monkeypatch.setattr(constants, name, value)
-    for name, value in {
-        "HF_ENDPOINT": server.url,
-        "HF_DATASETS_CACHE": tmp_path / "datasets",
-        "HF_HUB_OFFLINE": False,
-        "HF_UPDATE_DOWNLOAD_COUNTS": False,
-    }.items():
-        monkeypatch.setattr(datasets.config, name, value)
-    yield server
-    server.shutdown(), server.server_close()
-    HfFileSystem.clear_instance_cache()
+    yield from serving(monkeypatch, tmp_path)
 
 
 def go_offline(monkeypatch):
@@ -180,6 +149,18 @@ def test_a_set_is_followed_while_there_is_a_network_and_kept_without_one(hub, t5
     assert digest() == second
     with pytest.raises(ElfError, match=r"HF_HUB_OFFLINE is set. Run `elf prepare`"):
         digest("me/other")
+
+
+@pytest.mark.parametrize("request_part", ["/api/", "/tree/"])
+def test_a_hub_that_falls_silent_is_given_up_and_prepared_rows_serve(hub, t5, request_part):
+    publish_text()
+    prepared = TextDataModule("me/text", tokenizer=t5).rows("train").digest
+    HfFileSystem.clear_instance_cache()
+    hub.fall_silent(request_part)
+    assert TextDataModule("me/text", tokenizer=t5).rows("train").digest == prepared
+    with pytest.raises(ElfError, match="timed out"):
+        TextDataModule("me/text", length=9, tokenizer=t5).rows("train")
+    assert not hub.waited_without_end
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from elf_lightning.data.reading.folders import choose_split
 from elf_lightning.data.reading.sources import Example, Source
 from elf_lightning.runtime.atomic import write_text
 from elf_lightning.runtime.errors import ElfError, first_line, require
+from elf_lightning.runtime.hub import find_cause, is_outage, limit_waiting
 
 _NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::([^@#]+))?(?:@([^#]+))?(?:#(.+))?")
 _COMMIT = re.compile(r"[0-9a-f]{40}")
@@ -64,10 +65,11 @@ class HubSource(Source):
         if self.revision and _COMMIT.fullmatch(self.revision):
             return self.revision
         known = self._remembered.read_text() if self._remembered.is_file() else None
+        limit_waiting()
         try:
-            commit = str(HfApi().dataset_info(self.name, revision=self.revision, timeout=30).sha)
+            commit = str(HfApi().dataset_info(self.name, revision=self.revision).sha)
         except Exception as error:  # the hub client's errors share no narrower type
-            if not (known and _is_outage(error)):
+            if not (known and is_outage(error)):
                 raise self._unreadable(error) from error
             rank_zero_info(f"The hub is out of reach, so {self.name} is taken as it was last seen, at {known[:8]}.")
             return known
@@ -89,6 +91,7 @@ class HubSource(Source):
         def download(name: str) -> Path:
             return Path(HfApi().hf_hub_download(self.name, name, repo_type="dataset", revision=self.commit))
 
+        limit_waiting()
         files = HfApi().list_repo_files(self.name, repo_type="dataset", revision=self.commit)
         if "state.json" in files or "dataset_dict.json" in files:
             split = ""
@@ -127,38 +130,24 @@ class HubSource(Source):
             except ElfError:
                 raise
             except Exception as error:  # the errors of the hub client and of `datasets` share no narrower type
-                if pause is None or not _is_outage(error) or _find(error, errors.OfflineModeIsEnabled):
+                if pause is None or not is_outage(error) or find_cause(error, errors.OfflineModeIsEnabled):
                     raise self._unreadable(error) from error
                 rank_zero_info(f"Reading {self.name} failed ({first_line(error)}). Trying again in {pause} s.")
                 time.sleep(pause)
 
     def _unreadable(self, error: Exception) -> ElfError:
-        if _find(error, errors.GatedRepoError):
+        if find_cause(error, errors.GatedRepoError):
             cause = "it is gated. Ask for access on its page, and log in with `hf auth login`."
-        elif _find(error, errors.RevisionNotFoundError):
+        elif find_cause(error, errors.RevisionNotFoundError):
             cause = f"it has no revision '{self.revision}'."
-        elif _find(error, errors.RepositoryNotFoundError):
+        elif find_cause(error, errors.RepositoryNotFoundError):
             cause = "there is no such set. If it is private, log in with `hf auth login`."
-        elif _find(error, errors.OfflineModeIsEnabled):
+        elif find_cause(error, errors.OfflineModeIsEnabled):
             cause = "HF_HUB_OFFLINE is set. Run `elf prepare` with the same settings where there is a network."
-        elif _is_outage(error):
+        elif is_outage(error):
             cause = f"{first_line(error).rstrip('.')}. The same command continues after the last whole file."
         else:
             cause = first_line(error)
         return ElfError(
             f"'{self.name}' is no local file, and its {self.split} split cannot be read from the hub: {cause}"
         )
-
-
-def _find(error: BaseException | None, *kinds: type[BaseException]) -> Any:
-    """The error of such a kind, among this one and those that led to it. The libraries wrap theirs in others."""
-    while error is not None and not isinstance(error, kinds):
-        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
-    return error
-
-
-def _is_outage(error: Exception) -> bool:
-    """Whether asking again later may help."""
-    if answer := _find(error, errors.HfHubHTTPError):
-        return answer.response.status_code >= 500 or answer.response.status_code in (408, 429)
-    return _find(error, errors.HTTPError, ConnectionError, TimeoutError) is not None

@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from elf_lightning.evaluation.metrics.scores import FEATURE_TOKENS, GPT2_LARGE, TextScore, entropy, nfc
 from elf_lightning.layers.linear import use_fast_products
 from elf_lightning.runtime.errors import ElfError, first_line, require
+from elf_lightning.runtime.hub import load_from_hub
 
 _MOST_TOKENS = 1024
 
@@ -27,25 +28,10 @@ class Judge:
     """Scores each text on its own: no BOS, the judge's EOS appended, cut to 1,024 tokens."""
 
     def __init__(self, name: str = GPT2_LARGE) -> None:
-        from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
-
         try:
-            config = AutoConfig.from_pretrained(name, trust_remote_code=False)
-            require(not config.is_encoder_decoder, "it is an encoder-decoder, and no causal language model.")
-            options = {"config": config, "dtype": torch.float32, "output_loading_info": True}
-            model, loaded = AutoModelForCausalLM.from_pretrained(name, trust_remote_code=False, **options)
-            self.tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            self.model, self.tokenizer = load_from_hub(_load, name)
         except Exception as error:  # the hub client, transformers and safetensors share no narrower type
             raise ElfError(f"Cannot load the judge '{name}': {first_line(error)}") from error
-        self.model: Any = model.eval()
-        require(
-            _is_causal(model), f"The judge '{name}' is no causal language model: it sees the tokens that it predicts."
-        )
-        missing = sorted(loaded["missing_keys"])
-        require(not missing, f"The judge '{name}' lacks weights, such as {missing[:1]}.")
-        # With its files missing, AutoTokenizer makes up a vocabulary of special tokens instead of failing.
-        require(2 * len(self.tokenizer) > self.model.config.vocab_size, f"The judge '{name}' has no whole tokenizer.")
-        require(self.tokenizer.eos_token_id is not None, f"The judge '{name}' has no EOS token.")
         self.limit = min(_MOST_TOKENS, getattr(self.model.config, "max_position_embeddings", _MOST_TOKENS))
         use_fast_products(self.model)
 
@@ -114,6 +100,24 @@ class Judge:
             matmul.fp32_precision = precision
             self.model.to("cpu")
         return scores
+
+
+def _load(name: str, local_files_only: bool) -> tuple[Any, Any]:
+    from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+    options = {"local_files_only": local_files_only, "trust_remote_code": False}
+    config = AutoConfig.from_pretrained(name, **options)
+    require(not config.is_encoder_decoder, "it is an encoder-decoder, and no causal language model.")
+    model, report = AutoModelForCausalLM.from_pretrained(
+        name, config=config, dtype=torch.float32, output_loading_info=True, **options
+    )
+    require(_is_causal(model.eval()), "it sees the tokens that it predicts, so it is no causal language model.")
+    require(not report["missing_keys"], f"it lacks weights, such as {sorted(report['missing_keys'])[:1]}.")
+    tokenizer = AutoTokenizer.from_pretrained(name, **options)
+    # With its files missing, AutoTokenizer makes up a vocabulary of special tokens instead of failing.
+    require(2 * len(tokenizer) > model.config.vocab_size, "it has no whole tokenizer.")
+    require(tokenizer.eos_token_id is not None, "it has no EOS token.")
+    return model, tokenizer
 
 
 @torch.no_grad()

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from elf_lightning.layers.linear import use_fast_products
 from elf_lightning.runtime.errors import ElfError, first_line, require
+from elf_lightning.runtime.hub import load_from_hub
 from elf_lightning.tokenizer import Tokenizer
 
 #: How far another spelling of a token, such as a capitalised one, lies from it, in the table's standard deviations.
@@ -35,20 +36,30 @@ class Pretrained:
             logging.set_verbosity(verbosity)
 
     @cached_property
-    def config(self) -> Any:
+    def _whole_config(self) -> Any:
         from transformers import AutoConfig
 
-        config = self._load(AutoConfig.from_pretrained, self.name)
+        config = self._load(load_from_hub, AutoConfig.from_pretrained, self.name)
+        encoder = _encoder_config(config)
         require(
-            {"vocab_size", "num_hidden_layers"} <= {*config.to_dict(), *config.attribute_map},
+            {"vocab_size", "num_hidden_layers"} <= {*encoder.to_dict(), *encoder.attribute_map},
             f"'{self.name}' is a {config.model_type} model, which is no text encoder.",
         )
         if self.layer is not None:
-            depth = config.num_hidden_layers
+            depth = encoder.num_hidden_layers
             require(self.layer <= depth, f"layer is {self.layer}, but the encoder '{self.name}' has {depth} blocks.")
-            config.num_hidden_layers = self.layer
-        config.use_cache = False
+            encoder.num_hidden_layers = self.layer
+        encoder.use_cache = False
         return config
+
+    @property
+    def config(self) -> Any:
+        return _encoder_config(self._whole_config)
+
+    @property
+    def width(self) -> int:
+        """Of its outputs. An OPT may project them down from its blocks' width."""
+        return getattr(self.config, "word_embed_proj_dim", self.config.hidden_size)
 
     @property
     def is_t5(self) -> bool:
@@ -61,7 +72,7 @@ class Pretrained:
         return AutoModelForTextEncoding if self.is_t5 else AutoModel
 
     def _encoder_of(self, model: Any) -> Any:
-        return model.get_encoder() if self.is_t5 or self.config.is_encoder_decoder else model
+        return model.get_encoder() if self.is_t5 or self._whole_config.is_encoder_decoder else model
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -71,7 +82,7 @@ class Pretrained:
     def skeleton(self) -> Any:
         """The model without its weights, which says what the config leaves to the code."""
         with torch.device("meta"):
-            return self._encoder_of(self._load(self._auto_class.from_config, self.config))
+            return self._encoder_of(self._load(self._auto_class.from_config, self._whole_config))
 
     @cached_property
     def dense_weights(self) -> int:
@@ -92,8 +103,8 @@ class Pretrained:
 
     @cached_property
     def model(self) -> Any:
-        options = {"config": self.config, "dtype": torch.float32, "output_loading_info": True}
-        whole, loaded = self._load(self._auto_class.from_pretrained, self.name, **options)
+        options = {"config": self._whole_config, "dtype": torch.float32, "output_loading_info": True}
+        whole, loaded = self._load(load_from_hub, self._auto_class.from_pretrained, self.name, **options)
         missing = sorted(key for key in loaded["missing_keys"] if "pooler" not in key)
         require(not missing, f"The encoder '{self.name}' lacks weights, such as {missing[:1]}.")
         model = self._encoder_of(whole).eval().requires_grad_(False)
@@ -105,6 +116,11 @@ class Pretrained:
         table.weight = nn.Parameter(_with_new_tokens(table.weight, self.tokenizer), requires_grad=False)
         use_fast_products(model)
         return model
+
+
+def _encoder_config(config: Any) -> Any:
+    """A T5Gemma describes its encoder and its decoder apart."""
+    return config.encoder if "encoder" in config.sub_configs else config
 
 
 def _with_new_tokens(table: Tensor, tokenizer: Tokenizer) -> Tensor:

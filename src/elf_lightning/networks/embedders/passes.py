@@ -72,7 +72,7 @@ def encode_in_two_passes(pretrained: Pretrained, batch: Batch, is_dropped: Tenso
     Each takes a plain padding mask, which every model understands and adds its own rules to, such as causality.
     """
     device, others = pretrained.model.device, batch.is_valid & ~batch.is_source
-    x = torch.zeros(*batch.tokens.shape, pretrained.config.hidden_size, device=device)
+    x = torch.zeros(*batch.tokens.shape, pretrained.width, device=device)
     if others.any():
         x = _encode(pretrained, batch.tokens, batch.is_valid & ~is_dropped, is_dropped)
     kept = batch.is_source & ~is_dropped
