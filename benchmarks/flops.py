@@ -7,15 +7,12 @@ The optimizer's work is per step, not per row, and is left out. Every position o
 import argparse
 import json
 
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils.flop_counter import FlopCounterMode
-
 from elf_lightning import load_experiment
 from elf_lightning.commands import quiet_transformers
-from elf_lightning.core.losses import mean_loss
+from elf_lightning.training.operations import count_flops
 from elf_lightning.weights.model import empty_network
 
-ROWS = 40  # a multiple of 10 holds the modes in exactly their shares
+ROWS = 10  # a multiple of 10 holds the modes in exactly their shares
 EXPERIMENTS = ["owt/elf_b", "owt/elf_m", "owt/elf_l", "wmt14/elf_b", "xsum/elf_b"]
 
 
@@ -25,9 +22,7 @@ def gflop_per_row(experiment: str) -> float:
     network = empty_network(family, len(tokenizer), tokenizer.special)
     rows = [([5] * layout.source_length, [5] * layout.length)] * ROWS
     batch = layout.batch(rows, range(ROWS), range(ROWS), tokenizer.special)
-    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-        mean_loss(family.losses(network, batch, seed=0, step=0)).backward()
-    return counter.get_total_flops() / ROWS / 1e9
+    return count_flops(lambda part: family.losses(network, part, seed=0, step=0), batch, positions_per_pass=2**20) / 1e9
 
 
 if __name__ == "__main__":

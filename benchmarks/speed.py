@@ -22,6 +22,7 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 Case = dict[str, Any]
 
@@ -111,12 +112,26 @@ def train(case: Case, flags: list[str], config: str = "owt/elf_b") -> dict[str, 
     return {"seconds": seconds, "flops": case["rows"] * experiment.model.flops_per_row, "parts": shares}
 
 
+def pass_flops(network: Any, length: int) -> tuple[int, int, int]:
+    """The operations for one row of a denoise pass, of a decode pass, and of its logits. No backward is counted."""
+    unembedding = network.unembedding
+    model = network.without_weights(network.architecture, network.embedding_width, unembedding.out_features)
+
+    def count(rows: int, denoise: bool) -> int:
+        z, t = torch.empty(rows, length, network.embedding_width, device="meta"), torch.empty(rows, device="meta")
+        with torch.no_grad(), FlopCounterMode(display=False) as counter:
+            model(z, z, t, t, rows if denoise else 0)
+        return counter.get_total_flops()
+
+    per_batch = count(0, True)
+    return count(1, True) - per_batch, count(1, False) - per_batch, 2 * unembedding.weight.numel() * length
+
+
 def sample(case: Case, device: torch.device) -> dict[str, float]:
     """From noise to text. Pairs are encoded too, and sampled with source guidance."""
     from elf_lightning import Pipeline, Sampler
     from elf_lightning.data.layout import Layout
     from elf_lightning.families.elf import ELFFamily
-    from elf_lightning.families.elf.cost import pass_flops
     from elf_lightning.networks import Architecture, Network
     from elf_lightning.tokenizer import T5_SMALL, Tokenizer
 

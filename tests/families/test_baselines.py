@@ -1,4 +1,4 @@
-"""What holds for all five baselines: their experiments, cost, memory and perplexity."""
+"""What holds for all five baselines: their experiments, memory and perplexity."""
 
 import json
 import math
@@ -9,12 +9,9 @@ from copy import deepcopy
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils.flop_counter import FlopCounterMode
 
 from elf_lightning import load_experiment
 from elf_lightning.core.losses import mean_loss, total
@@ -53,23 +50,6 @@ def test_an_experiment_has_elf_bs_blocks_rows_and_optimizer(name):
             assert ours.settings[section] == theirs[section]
         for setting in "optimizer", "schedule":
             assert ours.settings["model"][setting] == theirs["model"][setting]
-
-
-@pytest.mark.parametrize(("name", "distils"), [(name, False) for name in NAMES] + [(name, True) for name in DISTILLED])
-def test_the_stated_operations_are_those_of_a_step(name, distils):
-    family, layout = family_of(name, **{"model.network.depth": 2}), Layout(48, 16)
-    network, batch = (
-        s.random_network(family, 300),
-        layout.batch([([5] * 9, [6] * 20)] * 64, *[range(64)] * 2, s.T5_SPECIAL),
-    )
-    rows = type("Rows", (SimpleNamespace,), {"__len__": lambda _: 64})(layout=layout, batch=lambda _: batch)
-    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-        total(losses_of(family, network, batch, deepcopy(network) if distils else None))[0].backward()
-    if distils:
-        stated = family.Rounds().flops_per_row(family, network, family.Rounds().plan(family)[-1], rows)
-    else:
-        stated = family.flops_per_row(network, rows)
-    assert stated == pytest.approx(counter.get_total_flops() / 64, rel=0.03)
 
 
 @pytest.mark.parametrize(("name", "distils"), [("duo", False), ("flm", False), *((name, True) for name in DISTILLED)])

@@ -1,6 +1,8 @@
 import pytest
 import torch
 
+from elf_lightning import LanguageModel
+from elf_lightning.callbacks.stopping import Stopped
 from elf_lightning.core.losses import mean_loss
 from elf_lightning.families.common.rows import intact_share, training_time
 from elf_lightning.families.common.transformer import TimedShape
@@ -16,6 +18,7 @@ from elf_lightning.families.duo.objective import (
 )
 from elf_lightning.families.duo.sampler import DuoSampler, step_weights, write
 from tests.families import standins as s
+from tests.running import NO_SAMPLES, fault, fit
 
 FAMILY, WINDOW = DuoFamily(TimedShape(2, 16, 2)), (-2.0, 2.0)
 
@@ -70,6 +73,20 @@ def test_the_curriculum_lasts_half_of_the_run_and_never_validates():
     family.start_training(10)
     first, last, after, held_out = (mean_loss(family.losses(network, batch, 0, step)) for step in (0, 4, 5, None))
     assert first == last != after == held_out
+
+
+@pytest.mark.parametrize("states_its_end", [True, False])
+def test_a_curriculum_that_has_ended_stays_ended_when_the_run_is_extended(files, monkeypatch, states_its_end):
+    job = ["--config", "pairs", "--config", "baselines/duo", "--config", "smoke", "--data.train", files / "train.jsonl"]
+    monkeypatch.setattr(LanguageModel, "count_flops_per_row", lambda *_: 1, raising=False)  # it replays the first step
+    with monkeypatch.context() as earlier_release:
+        if not states_its_end:
+            earlier_release.setattr(DuoFamily, "measured", lambda _: [])
+        fit("run", *job, *NO_SAMPLES, "--trainer.max_steps", 2)
+    monkeypatch.setattr("elf_lightning.families.duo.family.blend_under_noise", lambda *_: pytest.fail("it blends"))
+    with pytest.raises(Stopped):
+        fit("run", *job, *NO_SAMPLES, "--trainer.max_steps", 8, *fault("Signal", step=3))
+    fit("run", *job, *NO_SAMPLES, "--trainer.max_steps", 8)
 
 
 def test_a_replaced_position_does_not_see_its_token():

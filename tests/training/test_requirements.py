@@ -35,7 +35,7 @@ REFUSED = {
         {"callbacks": [shipped.GradientAccumulationScheduler({0: 2})]},
         {"callbacks": [shipped.BatchSizeFinder()]},
     ],
-    "max_gradient_norm": [{"gradient_clip_val": 1.0}, {"gradient_clip_algorithm": "value"}],
+    "max_gradient_norm": [{"gradient_clip_val": 1.0}],
     "small file": [{"overfit_batches": 1}],
     "loss_rows": [{"limit_val_batches": 0.5}, {"limit_test_batches": 0.5}],
     "renames weights": [{"callbacks": [shipped.ModelPruning("l1_unstructured")]}],

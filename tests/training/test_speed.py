@@ -1,20 +1,19 @@
 """What makes training fast, checked without a clock."""
 
-import math
 from functools import partial
 
 import pytest
 import torch
 from lightning.pytorch import Callback
 from torch._dynamo.utils import counters
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import traffic
 from benchmarks.flops import gflop_per_row
 from elf_lightning import load_experiment
+from elf_lightning.core.batch import Batch
 from elf_lightning.layers import linear
 from elf_lightning.networks.embedders import passes
+from elf_lightning.training.operations import count_flops
 from tests.running import NO_SAMPLES, assert_same_run, events, fit
 
 
@@ -22,30 +21,12 @@ def test_a_row_takes_at_most_073_of_the_authors_operations():
     assert gflop_per_row("owt/elf_b") <= 0.73 * 1242.7
 
 
-class Counting(Callback):
-    """Counts the operations that the training steps really run, without the optimizer's."""
-
-    def __init__(self):
-        self.counter, self.total = FlopCounterMode(display=False), 0
-
-    def on_train_batch_start(self, *_):
-        self.counter.__enter__()
-
-    def on_before_optimizer_step(self, *_):
-        self.total += self.counter.get_total_flops()
-        self.counter.__exit__(None, None, None)
-
-
-def test_a_run_logs_the_operations_that_it_ran(files, monkeypatch):
-    monkeypatch.setattr(linear, "_MIN_MULTIPLIES", math.inf)  # the counter does not know oneDNN's products
-    settings = {"data.train": files / "text.txt", "data.batch_size": 10, "model.embedder": "GaussianTable"}
-    settings |= {"model.embedder.width": 8, "model.network.bottleneck": 8, "model.network.width": 64}
-    settings |= {"evaluation.judge": None, "trainer.default_root_dir": "run", "trainer.max_steps": 2}
-    counting = Counting()
-    with sdpa_kernel(SDPBackend.MATH):
-        experiment = load_experiment("text", "smoke", settings=settings)
-        experiment.trainer(callbacks=[counting]).fit(experiment.model, experiment.data)
-    assert events("run").Scalars("cost/operations")[-1].value == pytest.approx(counting.total, rel=0.05)
+def test_onednns_products_are_counted(monkeypatch):
+    layer, batch = linear.Linear(8, 16), Batch(*[torch.zeros(3, 4)] * 6)
+    monkeypatch.setattr(linear, "_ONEDNN_IS_FASTER", hasattr(torch.ops.mkldnn, "_linear_pointwise"))
+    monkeypatch.setattr(linear, "_MIN_MULTIPLIES", 0)
+    x = torch.ones(3, 4, 8, requires_grad=True)
+    assert count_flops(lambda _: {"loss": (layer(x).sum(), torch.ones(()))}, batch) == 3 * 2 * 4 * 8 * 16
 
 
 def test_a_step_between_two_logged_ones_reads_nothing_back_from_the_device(files):

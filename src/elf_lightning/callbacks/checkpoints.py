@@ -65,6 +65,11 @@ class Checkpoints(Checkpoint):
         found = (self.dirpath / name for name in (checkpoints.BEST, checkpoints.LAST) if self.dirpath)
         return str(next(filter(Path.exists, found), ""))
 
+    @best_model_path.setter
+    def best_model_path(self, path: str) -> None:
+        """A spawning strategy hands the path back to the process that started the ranks."""
+        self.dirpath = Path(path).parent if path else self.dirpath
+
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self.dirpath = Path(trainer.default_root_dir, checkpoints.FOLDER)
 

@@ -71,6 +71,9 @@ class Family(Configurable, ABC, Generic[NetworkT, SamplerT]):
     def prepare(self, network: NetworkT, rows: "Rows | None", tokenizer: Tokenizer) -> None:
         """Measure or cache what training needs. `rows` is None where nothing is trained."""
 
+    def stand_at(self, step: int, planned_steps: float) -> None:
+        """Learn the steps that are done, and the length that the run had until now. `start_training` follows."""
+
     def start_training(self, total_steps: float) -> None:
         """Learn the length of the run, for a loss that changes in its course."""
 
@@ -85,10 +88,6 @@ class Family(Configurable, ABC, Generic[NetworkT, SamplerT]):
     @abstractmethod
     def sample(self, network: NetworkT, given: Batch, sampler: SamplerT, rngs: Sequence[np.random.Generator]) -> Tensor:
         """(B, L) token ids. `given.tokens` is fixed where `given.is_source`. Row i draws from `rngs[i]` alone."""
-
-    @abstractmethod
-    def flops_per_row(self, network: NetworkT, rows: "Rows") -> float:
-        """The operations of training on an average row, with the backward pass and without the optimizer."""
 
     def sample_with(
         self, network: NetworkT, given: Batch, sampler: SamplerT, rngs: Sequence[np.random.Generator], extras: Extras
@@ -123,7 +122,7 @@ class Family(Configurable, ABC, Generic[NetworkT, SamplerT]):
         return torch.from_numpy(rows.token_ids(with_sources=True))
 
     def measured(self) -> list[float]:
-        """What `prepare` has measured on the training data. A checkpoint stores it."""
+        """What `prepare` has measured on the training data, or the run has settled. A checkpoint stores it."""
         return []
 
     def restore(self, measured: list[float], tensors: dict[str, Tensor]) -> None:

@@ -77,7 +77,3 @@ class Rounds(ABC, Generic[FamilyT, NetworkT]):
         self, family: FamilyT, student: NetworkT, teacher: NetworkT, round: Round, batch: Batch, seed: int, step: int
     ) -> Losses:
         """As `Family.losses`. The teacher is frozen, and on the student's device."""
-
-    @abstractmethod
-    def flops_per_row(self, family: FamilyT, student: NetworkT, round: Round, rows: Any) -> float:
-        """As `Family.flops_per_row`, with the teacher's passes."""

@@ -36,10 +36,6 @@ class Distillation(Objective):
         self.steps = steps
         self.rollout_steps = teacher_steps // steps
 
-    @property
-    def extra_passes(self) -> float:
-        return self.denoise_share * (self.self_cond_share + self.rollout_steps)
-
     def draw_times(self, rng: np.random.Generator) -> np.ndarray:
         """The teacher's grid from t to r = t + 1/N."""
         t = super().draw_times(rng) * (1 - 1 / self.steps)

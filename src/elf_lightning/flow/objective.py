@@ -66,11 +66,6 @@ class Objective(Configurable, nn.Module):
         self.decode_noise_scale = decode_noise_scale
         self.decode_level = (decode_level_mean, decode_level_std)
 
-    @property
-    def extra_passes(self) -> float:
-        """Network passes without gradient that an average row needs."""
-        return self.denoise_share * self.self_cond_share * 2
-
     def draw(self, batch: Batch, seed: int, width: int, device: torch.device) -> Draws:
         """A row's draws follow from the seed and its slot, whichever rank or micro-batch it lands in."""
         length = batch.tokens.shape[1]

@@ -11,8 +11,6 @@ from elf_lightning.weights import checkpoints
 from elf_lightning.weights.loader import load_weights, locate
 from elf_lightning.weights.model import Weights
 
-# What the place in the data and the draws depend on. The data itself is compared by its digest.
-_FIXED = ("seed", "data.batch_size", "data.length", "data.source_length")
 # Settings that a resume may change. Any other change might as well be a new experiment, so it takes a --ckpt_path.
 _FREE = ("trainer.", "checkpoints.", "evaluation.", "sampler.", "data.", "distill.", "first_stage")
 _NEW_RUN = "For a new run, name another folder with --trainer.default_root_dir."
@@ -40,8 +38,7 @@ class Resume:
         )
         require(before == after, f"{self.path} was distilled with {before}, not {after}. {_NEW_RUN}")
         changed = differences(description.settings, settings)
-        unchangeable = (*_FIXED, *(f"model.{name}" for name in (*model.family.defining, *model.fixed)))
-        fixed = [change for key, change in changed.items() if key.startswith(unchangeable)]
+        fixed = [change for key, change in changed.items() if key.startswith(model.fixed_settings)]
         require(not fixed, f"The run in {self.path} cannot continue with {'; '.join(fixed)}. {_NEW_RUN}")
         free = (*_FREE, *(f"model.{name}" for name in model.free))
         doubtful = [change for key, change in changed.items() if not key.startswith(free)]

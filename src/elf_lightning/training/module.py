@@ -158,6 +158,7 @@ class LanguageModel(StoredModel):
         self._steps_done = self._first_step = self.global_step
         if not self._steps_done:
             self._operations = self.family.flops_to_prepare()
+        self.family.stand_at(self._steps_done, self.total_steps)
         self.total_steps = self.trainer.estimated_stepping_batches
         require(self.total_steps < math.inf or not self.schedule.decay_share, "A decay needs max_steps or max_epochs.")
         self.family.start_training(self.total_steps)
@@ -254,10 +255,8 @@ class LanguageModel(StoredModel):
 
     def count_flops_per_row(self, step: int = 0) -> float:
         """The operations of training on a row at that step. It needs no Trainer. Every rank must call this."""
-        network, batch = (
-            self._whole_copy({}),
-            rows_to_count(self.data.rows("train"), self.data.batch_size, self.seed, step),
-        )
+        batch = rows_to_count(self.data.rows("train"), self.data.batch_size, self.seed, step)
+        network = self._whole_copy({})
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
             return count_flops(partial(self._losses, network, step), batch, self.family.flops_to_prepare() > 0)
 

@@ -20,7 +20,7 @@ from elf_lightning.data.rows import Rows
 
 #: The steps that one count stands for.
 STEPS_PER_COUNT = 500
-_MOST_POSITIONS, _POSITIONS_PER_PASS = 16384, 1024
+_MOST_POSITIONS = 16384
 
 
 def rows_to_count(rows: Rows, batch_size: int, seed: int, step: int) -> Batch:
@@ -30,12 +30,14 @@ def rows_to_count(rows: Rows, batch_size: int, seed: int, step: int) -> Batch:
     return rows.batch(index, step * batch_size + np.arange(count))
 
 
-def count_flops(losses_of: Callable[[Batch], Losses], batch: Batch, has_cache: bool = False) -> float:
+def count_flops(
+    losses_of: Callable[[Batch], Losses], batch: Batch, has_cache: bool = False, positions_per_pass: int = 1024
+) -> float:
     """The operations of a row's forward and backward pass. This leaves gradients behind, so pass it a copy's losses.
 
     It also works on the meta device, where the loss does. Filling a cache is not counted.
     """
-    parts = batch.split(max(1, _POSITIONS_PER_PASS // batch.tokens.shape[1]))
+    parts = batch.split(max(1, positions_per_pass // batch.tokens.shape[1]))
     with torch.no_grad():
         for part in parts if has_cache else ():
             losses_of(part)

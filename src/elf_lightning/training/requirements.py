@@ -13,7 +13,6 @@ from elf_lightning.runtime.errors import require
 from elf_lightning.training.sharding import ShardedStrategy
 
 _ACCUMULATION = "Accumulation follows from data.batch_size and model.micro_batch_size."
-_CLIPPING = "The model clips the gradient's norm itself: use model.max_gradient_norm."
 _AVERAGING = "Use elf_lightning's EMA, which checkpoints, exports and sampling know of."
 _SHARDING = "To shard, use --config hardware/fsdp, or elf_lightning.training.sharding.ShardedStrategy()."
 
@@ -37,8 +36,7 @@ def _whole_batches(limit: float) -> bool:
 
 OPTIONS = {
     "accumulate_grad_batches": _Option(1, _ACCUMULATION),
-    "gradient_clip_val": _Option(None, _CLIPPING, lambda value: value == 0),
-    "gradient_clip_algorithm": _Option(None, _CLIPPING, lambda value: value == "norm"),
+    "gradient_clip_val": _Option(None, "Use model.max_gradient_norm.", lambda value: value == 0),
     "overfit_batches": _Option(0.0, "Train on a small file, and name it as the validation data too."),
     "limit_train_batches": _Option(None, "Use trainer.max_steps.", _any),
     "limit_val_batches": _Option(None, "Use data.loss_rows and evaluation.num_samples.", _whole_batches),

@@ -9,11 +9,9 @@ from torch import Tensor
 from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.core.family import Family
 from elf_lightning.core.losses import Losses
-from elf_lightning.data.rows import Rows
 from elf_lightning.families.autoregressive.network import CausalTransformer
 from elf_lightning.families.autoregressive.sampler import ARSampler, search, write
 from elf_lightning.families.common.categorical import finished_rows, given_classes, uniform_rows
-from elf_lightning.families.common.cost import WITH_BACKWARD, head_flops, stack_flops, typical_batch
 from elf_lightning.families.common.rows import at, cross_entropy, predicted, tokens_counted
 from elf_lightning.families.common.transformer import Shape
 from elf_lightning.tokenizer import SpecialIds
@@ -62,8 +60,3 @@ class ARFamily(Family[CausalTransformer, ARSampler]):
         rngs: Sequence[np.random.Generator],
     ) -> Tensor:
         return network.unembedding(at(network(network.shifted(given_classes(network, given))), where))
-
-    def flops_per_row(self, network: CausalTransformer, rows: Rows) -> float:
-        counted = predicted(typical_batch(rows)).sum(1).float().mean().item()
-        blocks = stack_flops(network.blocks, network.width, rows.layout.length)
-        return WITH_BACKWARD * (blocks + head_flops(network, counted))

@@ -9,10 +9,8 @@ from torch import Tensor
 from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.core.losses import Losses
 from elf_lightning.core.rounds import Round
-from elf_lightning.data.rows import Rows
 from elf_lightning.families.common.categorical import given_classes, uniform_rows
 from elf_lightning.families.common.consistency import HalvingRounds, reverse_kl
-from elf_lightning.families.common.cost import WITH_BACKWARD, free_positions, head_flops, timed_flops
 from elf_lightning.families.common.rows import at, even_uniforms, filled, training_rngs, training_time
 from elf_lightning.families.duo.gaussian import DCD_WINDOW, agreement, intact_at, level_at, window_for, wrong_classes
 from elf_lightning.families.duo.network import DuoNetwork
@@ -50,9 +48,6 @@ class DCD(HalvingRounds[Any, DuoNetwork]):
             student, teacher, batch, start, self.delta(round), window_for(DCD_WINDOW, classes), staying, wrong
         )
         return {"distillation_loss": (loss, to_device(batch.in_loss.sum().float(), x.device))}
-
-    def flops_per_row(self, family: Any, student: DuoNetwork, round: Round, rows: Rows) -> float:
-        return (WITH_BACKWARD + 1) * (timed_flops(student, rows) + head_flops(student, free_positions(rows)))
 
 
 def dcd_loss(

@@ -11,9 +11,7 @@ from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.core.family import Family
 from elf_lightning.core.losses import Losses
 from elf_lightning.core.prompts import with_prompts
-from elf_lightning.data.rows import Rows
 from elf_lightning.families.common.categorical import finished_rows, given_classes, uniform_rows
-from elf_lightning.families.common.cost import WITH_BACKWARD, free_positions, head_flops, timed_flops
 from elf_lightning.families.common.rows import (
     at,
     even_uniforms,
@@ -61,15 +59,27 @@ class DuoFamily(Family[DuoNetwork, DuoSampler]):
     ) -> None:
         require_within(0, 1, curriculum_share=curriculum_share, prompt_share=prompt_share)
         self.shape, self.curriculum_share, self.prompt_share = network, curriculum_share, prompt_share
-        self._curriculum_steps = 0
+        self._curriculum_steps, self._curriculum_has_ended = 0, False
 
     def new_network(self, token_ids: Tensor, special: SpecialIds) -> DuoNetwork:
         return DuoNetwork(self.shape, token_ids, special)
 
+    def stand_at(self, step: int, planned_steps: float) -> None:
+        """A curriculum that has ended stays ended, however much longer the run is made."""
+        end = self._curriculum_steps or self.curriculum_share * planned_steps  # a checkpoint need not state it
+        self._curriculum_has_ended = step > 0 and end < step + 1
+        self._curriculum_steps = max(1, int(end)) if self._curriculum_has_ended else 0
+
     def start_training(self, total_steps: float) -> None:
-        if self.curriculum_share:
+        if self.curriculum_share and not self._curriculum_has_ended:
             require(total_steps < math.inf, "The curriculum needs max_steps or max_epochs. Or set its share to 0.")
             self._curriculum_steps = int(self.curriculum_share * total_steps)
+
+    def measured(self) -> list[float]:
+        return [self._curriculum_steps]
+
+    def restore(self, measured: list[float], tensors: dict[str, Tensor]) -> None:
+        self._curriculum_steps = int(measured[0]) if measured else 0
 
     def prompted(self, batch: Batch, seed: int) -> Batch:
         return with_prompts(batch, self.prompt_share, seed)
@@ -107,6 +117,3 @@ class DuoFamily(Family[DuoNetwork, DuoSampler]):
             return super().token_logits(network, given, where, sampler, rngs)
         embedded, alpha = network.embed(noisy_rows(network, given, rngs)), intact_share(torch.ones(len(given)))
         return network.unembedding(at(predict(network, embedded, alpha, given.is_source), where))
-
-    def flops_per_row(self, network: DuoNetwork, rows: Rows) -> float:
-        return WITH_BACKWARD * (timed_flops(network, rows) + head_flops(network, free_positions(rows)))

@@ -10,9 +10,7 @@ from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.core.family import Family
 from elf_lightning.core.losses import Losses
 from elf_lightning.core.prompts import with_prompts
-from elf_lightning.data.rows import Rows
 from elf_lightning.families.common.categorical import finished_rows, given_classes, uniform_rows
-from elf_lightning.families.common.cost import WITH_BACKWARD, free_positions, head_flops, stack_flops
 from elf_lightning.families.common.rows import at, filled, tokens_counted, training_rngs
 from elf_lightning.families.e2d2.network import E2D2Shape, EncoderDecoder, attention_masks
 from elf_lightning.families.e2d2.objective import BlockDraws, block_loss, block_numbers, counted_masks
@@ -92,10 +90,3 @@ class E2D2Family(Family[EncoderDecoder, E2D2Sampler]):
         x, is_source = given_classes(network, given), to_device(given.is_source, network.device)
         features = network(x, x.masked_fill(~is_source, network.classes), *attention_masks(block, is_source))
         return network.unembedding(at(features, where))
-
-    def flops_per_row(self, network: EncoderDecoder, rows: Rows) -> float:
-        length, width, size = rows.layout.length, network.width, self.block_size
-        stacks = stack_flops(network.encoder, width, length) + stack_flops(network.blocks, width, length)
-        reading_memory = len(network.blocks) * 4 * length * width * (width + length)
-        masked_share = 1 / 2 + 1 / (2 * size)  # one block in size + 1 draws no mask, and gets (size + 1) / 2
-        return WITH_BACKWARD * (stacks + reading_memory + head_flops(network, masked_share * free_positions(rows)))

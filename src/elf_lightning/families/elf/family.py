@@ -16,12 +16,10 @@ from elf_lightning.core.family import RULED_OUT, Family
 from elf_lightning.core.losses import Losses
 from elf_lightning.core.network import FROZEN
 from elf_lightning.core.passes import counting_passes
-from elf_lightning.core.prompts import with_prompts
 from elf_lightning.core.randomness import normal_rows
 from elf_lightning.core.sampling import Extras
 from elf_lightning.data.rows import Rows
 from elf_lightning.families.common.rows import at
-from elf_lightning.families.elf.cost import pass_flops
 from elf_lightning.families.elf.embedding_cache import EmbeddingCache, Prompts
 from elf_lightning.families.elf.rounds import ProgressiveDistillation
 from elf_lightning.flow import Objective
@@ -141,21 +139,6 @@ class ELFFamily(Family[Network, FlowSampler]):
         weights = network.get_submodule("objective").named_parameters()
         own: dict[str, Tensor] = {name.replace("/", "."): weight for name, weight in weights}
         return functional_call(objective.to(network.device), own, (network, x, batch, draws))
-
-    def flops_per_row(self, network: Network, rows: Rows) -> float:
-        return self.flops_of(self.objective, network, rows)
-
-    def flops_of(self, objective: Objective, network: Network, rows: Rows) -> float:
-        """A pass with its backward costs three without, and a kept embedding nothing."""
-        denoise, decode, logits = pass_flops(network, rows.layout.length)
-        some = with_prompts(rows.batch(range(min(len(rows), 256))), self.prompt_share, 0)
-        dropped = objective.drop_source_share * some.is_source.any(1).float().mean().item()
-        embedded_afresh = 1 - (1 - dropped) * (self.cache.capacity if self.cache else 0) / len(rows)
-        return (
-            (3 * objective.denoise_share + objective.extra_passes) * denoise
-            + 3 * (1 - objective.denoise_share) * (decode + some.in_loss.float().mean().item() * logits)
-            + embedded_afresh * self.embedder.flops(rows.layout.length)
-        )
 
     def flops_to_prepare(self) -> float:
         return self.cache.capacity * self.embedder.flops(self.cache.rows.layout.length) if self.cache else 0.0

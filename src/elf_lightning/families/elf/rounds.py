@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, ClassVar
 from elf_lightning.core.batch import Batch
 from elf_lightning.core.losses import Losses
 from elf_lightning.core.rounds import Round, Rounds
-from elf_lightning.data.rows import Rows
 from elf_lightning.flow import Distillation, Objective
 from elf_lightning.networks import Network
 from elf_lightning.runtime.errors import require, require_at_least
@@ -55,9 +54,6 @@ class ProgressiveDistillation(Rounds["ELFFamily", Network]):
         self, family: "ELFFamily", student: Network, teacher: Network, round: Round, batch: Batch, seed: int, step: int
     ) -> Losses:
         return family.losses_of(self._objective(family, teacher, round), student, batch, seed, training=True)
-
-    def flops_per_row(self, family: "ELFFamily", student: Network, round: Round, rows: Rows) -> float:
-        return family.flops_of(self._objective(family, student, round), student, rows)
 
     def _objective(self, family: "ELFFamily", teacher: Network, round: Round) -> Distillation:
         return Distillation(teacher, round.steps, self.teacher_steps, **family.objective.given_arguments())

@@ -10,9 +10,7 @@ from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.core.family import Family
 from elf_lightning.core.losses import Losses
 from elf_lightning.core.prompts import with_prompts
-from elf_lightning.data.rows import Rows
 from elf_lightning.families.common.categorical import finished_rows
-from elf_lightning.families.common.cost import WITH_BACKWARD, free_positions, head_flops, timed_flops
 from elf_lightning.families.common.rows import at, even_uniforms, filled, training_rngs
 from elf_lightning.families.common.transformer import TimedShape
 from elf_lightning.families.flm.fmlm import FMLM
@@ -64,7 +62,3 @@ class FLMFamily(Family[FLMNetwork, FLMSampler]):
         rows, length = given.tokens.shape
         state = noise_state(network, draw_noise(rngs, length, network), torch.arange(rows), length)
         return capped(network.unembedding(at(predict(network, given, state, torch.zeros(rows)), where)))
-
-    def flops_per_row(self, network: FLMNetwork, rows: Rows) -> float:
-        noise = 2 * head_flops(network, rows.layout.length)  # its product with the table, and that one's gradient
-        return WITH_BACKWARD * (timed_flops(network, rows) + head_flops(network, free_positions(rows))) + noise

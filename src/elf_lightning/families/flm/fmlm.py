@@ -9,8 +9,6 @@ from torch import Tensor
 from elf_lightning.core.batch import Batch, rows_where, to_device
 from elf_lightning.core.losses import Losses
 from elf_lightning.core.rounds import Round, Rounds
-from elf_lightning.data.rows import Rows
-from elf_lightning.families.common.cost import WITH_BACKWARD, free_positions, head_flops, timed_flops
 from elf_lightning.families.common.rows import at, even_uniforms, filled, training_rngs
 from elf_lightning.families.flm.clock import time_of
 from elf_lightning.families.flm.network import (
@@ -60,12 +58,6 @@ class FMLM(Rounds[Any, FLMNetwork]):
         batch, kind = filled(family.prompted(batch, seed), student.special.eos), kinds(batch.slot)
         noise = draw_noise(training_rngs(batch, seed), batch.tokens.shape[1], student)
         return fmlm_losses(student, teacher, batch, kind, *spans(kind, even_uniforms(batch.slot, seed, 3)), noise)
-
-    def flops_per_row(self, family: Any, student: FLMNetwork, round: Round, rows: Rows) -> float:
-        blocks, table = timed_flops(student, rows), head_flops(student, rows.layout.length)
-        head = head_flops(student, free_positions(rows))
-        diagonal, jump = table + blocks + head, 2 * (blocks + head + table)
-        return WITH_BACKWARD * (blocks + head) + 2 * table + (diagonal + jump) / 2
 
 
 def kinds(slots: Tensor) -> Tensor:

@@ -8,9 +8,7 @@ from torch import Tensor
 from elf_lightning.core.batch import Batch
 from elf_lightning.core.family import Family
 from elf_lightning.core.losses import Losses
-from elf_lightning.data.rows import Rows
 from elf_lightning.families.common.categorical import finished_rows, given_classes, uniform_rows
-from elf_lightning.families.common.cost import WITH_BACKWARD, free_positions, head_flops, stack_flops
 from elf_lightning.families.common.rows import at, even_uniforms, filled, tokens_counted, training_rngs, training_time
 from elf_lightning.families.common.transformer import MaskedTransformer, Shape
 from elf_lightning.families.mdlm.objective import Weighting, masked_classes, masked_loss, masks_at
@@ -63,7 +61,3 @@ class MDLMFamily(Family[MaskedTransformer, MDLMSampler]):
         rngs: Sequence[np.random.Generator],
     ) -> Tensor:
         return network.unembedding(at(network(masked_classes(network, given, ~given.is_source)), where))
-
-    def flops_per_row(self, network: MaskedTransformer, rows: Rows) -> float:
-        blocks = stack_flops(network.blocks, network.width, rows.layout.length)
-        return WITH_BACKWARD * (blocks + head_flops(network, free_positions(rows) / 2))

@@ -9,10 +9,8 @@ from torch import Tensor
 from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.core.losses import Losses
 from elf_lightning.core.rounds import Round
-from elf_lightning.data.rows import Rows
 from elf_lightning.families.common.categorical import TokenSampler, draw_classes, uniform_rows
 from elf_lightning.families.common.consistency import HalvingRounds, reverse_kl
-from elf_lightning.families.common.cost import WITH_BACKWARD, free_positions, head_flops, stack_flops
 from elf_lightning.families.common.rows import END, at, even_uniforms, filled, training_rngs
 from elf_lightning.families.common.transformer import MaskedTransformer
 from elf_lightning.families.mdlm.objective import masked_classes, masks_at
@@ -63,13 +61,6 @@ class SDTT(HalvingRounds[Any, MaskedTransformer]):
         masked = masks_at(t, batch, masking)
         revealed = masked & (revealing < self.reveal_chance(t, self.delta(round))[:, None])
         return {"distillation_loss": sdtt_loss(student, teacher, batch, masked, revealed, drawing)}
-
-    def flops_per_row(self, family: Any, student: MaskedTransformer, round: Round, rows: Rows) -> float:
-        blocks = stack_flops(student.blocks, student.width, rows.layout.length)
-        every_logit = head_flops(student, free_positions(rows))
-        t = END + (1 - END) * (torch.arange(1000) + 0.5) / 1000
-        revealed = (t * self.reveal_chance(t, self.delta(round))).mean().item()
-        return (WITH_BACKWARD + 2) * blocks + ((WITH_BACKWARD + 1) / 2 + revealed) * every_logit
 
 
 def sdtt_loss(
