@@ -7,7 +7,7 @@ from pathlib import Path
 
 from elf_lightning.data.reading import grammar
 from elf_lightning.evaluation.metrics.references import against_references, paired_bootstrap
-from elf_lightning.evaluation.metrics.scores import JUDGED, Figures
+from elf_lightning.evaluation.metrics.scores import JUDGED, Figures, variety
 from elf_lightning.evaluation.outputs import Scorer, in_order_of, read_column
 from elf_lightning.evaluation.reports import plots, tables
 from elf_lightning.evaluation.reports.markup import Table, spreadsheet
@@ -112,7 +112,9 @@ def _score_others(outputs: Outputs, runs: Sequence[Run], references: list[str], 
             figures |= against_references(texts, references)
         if first.protocol.quality == "valid":
             figures["valid"] = grammar.valid_share(texts)
-        point = Point.over_seeds({}, [figures], scorer(len(texts)).real or first.real)
+        # An older release's figures of the references may have split their words another way.
+        real_figures = first.real | variety(references) if references else scorer(len(texts)).real or first.real
+        point = Point.over_seeds({}, [figures], real_figures)
         reports.append(Report(name, 0, replace(first.protocol, samples=len(texts)), [point], {}, [0], family=name))
     return reports
 

@@ -10,7 +10,8 @@ from elf_lightning.evaluation.reports.markup import Table
 from elf_lightning.evaluation.reports.report import Point, Report, differing_settings
 
 _SHARES = ("valid", "copied", "repeated_4grams", "distinct", "empty")
-_DIGITS = {"passes": ".0f", "seconds_per_sample": ".3g", "entropy": ".3f", "mauve": ".3f", "self_bleu": ".1f"}
+_DIGITS = {"passes": ".0f", "seconds_per_sample": ".3g", "entropy": ".3f", "self_bleu": ".1f"}
+_DIGITS |= {"mauve": ".3f", "mauve_spread": ".3f"}
 # These take room in a table only where a point has collapsed.
 _SYMPTOMS = ("repeated_4grams", "distinct", "empty")
 
