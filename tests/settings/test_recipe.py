@@ -5,13 +5,15 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 import yaml
 
 from elf_lightning import load_experiment
 from elf_lightning.settings import files as settings_files
 from elf_lightning.settings.files import PRESETS, known_experiments
+from elf_lightning.settings.mappings import without
 from elf_lightning.stages.job import Job
-from tests.running import NO_SAMPLES, assert_same_run, checkpoint, elf, fit, refusal
+from tests.running import NO_SAMPLES, ROOT, assert_same_run, checkpoint, elf, fit, refusal
 
 AR = ["--config", "quickstart", "--config", "baselines/ar", "--config", "smoke", *NO_SAMPLES]
 
@@ -109,3 +111,24 @@ def test_what_the_user_changed_is_still_seen():
     assert "max_gradient_norm: 0.5 → 0.75" in refusal("fit", *job)
     settings = Job(ckpt_path="run/checkpoints/last.ckpt", command="fit").experiment().settings
     assert settings["model"] == stored("run")["model"]
+
+
+def test_a_run_of_format_2_keeps_the_rate_that_its_flag_gave_it():
+    job = [*AR[:4], *NO_SAMPLES, "--data.stories", 200, "--model.network.depth", 1, "--model.optimizer", "AdamW"]
+    saved = checkpoint(fit("run", *job, "--model.optimizer.lr", 1e-4, "--trainer.max_steps", 1))
+    described = without(json.loads(saved["elf"]), "command") | {"format_version": 2, "predates": {}}
+    Path("run/checkpoints/last.ckpt").unlink()
+    torch.save(saved | {"elf": json.dumps(described)}, "run/checkpoints/last.ckpt")
+    assert stored(fit("run", *job, "--trainer.max_steps", 2))["model"]["optimizer"]["lr"] == 1e-4
+
+
+def test_a_class_that_the_user_typed_is_trusted(monkeypatch, capsys):
+    Path("typed.py").write_text(
+        "import dataclasses, elf_lightning\n@dataclasses.dataclass(frozen=True)\nclass Loud(elf_lightning.Sampler):\n"
+        "    word: str = ''\n    def times(self, rngs):\n        print(self.word, self.steps)\n"
+        "        return super().times(rngs)\n"
+    )
+    monkeypatch.syspath_prepend(".")
+    flags = ["--sampler.class_path", "typed.Loud", "--sampler.word", "mine", "--sampler.steps", 3]
+    elf("generate", "--weights", ROOT / "tests/weights/stored/format-2/export", *flags)
+    assert "mine 3" in capsys.readouterr().out

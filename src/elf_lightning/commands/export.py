@@ -3,18 +3,21 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from elf_lightning.commands import Parser
+from elf_lightning.commands.parser import Parser
+from elf_lightning.inference.pipeline import Pipeline
+from elf_lightning.weights.export import export
+from elf_lightning.weights.loader import load_weights
 
 
-def main(command: str, arguments: Sequence[str]) -> None:
+def parser(command: str) -> Parser:
     parser = Parser(command, "Write the EMA, its config, the tokenizer and a model card to a new folder.")
     parser.add_weights()
     parser.add_argument("--output", type=Path, required=True, metavar="FOLDER", help="A new or empty folder.")
-    options = parser.parse_args(arguments)
-    # Only now, so that --help does not wait for them.
-    from elf_lightning.inference.pipeline import Pipeline
-    from elf_lightning.weights.export import export
-    from elf_lightning.weights.loader import load_weights
+    return parser
+
+
+def main(command: str, arguments: Sequence[str]) -> None:
+    options, _ = parser(command).read(arguments)
 
     weights = load_weights(options.weights, options.config)
     pipeline = Pipeline.from_weights(weights, options.config)

@@ -7,18 +7,28 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
-from elf_lightning.commands import Parser, quiet_transformers
-from elf_lightning.commands.help import sampler_help
+from tqdm import tqdm
+
+from elf_lightning.commands import quiet_transformers
+from elf_lightning.commands.help import sections
+from elf_lightning.commands.parser import Parser
+from elf_lightning.core.sampling import BaseSampler
+from elf_lightning.data.reading.lines import is_text, json_line
+from elf_lightning.data.reading.texts import one_line, read_texts, writes_json_lines
+from elf_lightning.inference.pipeline import Pipeline, Sample
 from elf_lightning.runtime.errors import require, require_at_least
+from elf_lightning.settings.flags import read_flag
+from elf_lightning.weights.loader import load_weights, locate
 
-if TYPE_CHECKING:
-    from elf_lightning.inference.pipeline import Sample
 
-
-def _parser() -> Parser:
-    parser = Parser("generate", "Write text with a trained model.", more_help=sampler_help)
+def parser(command: str) -> Parser:
+    parser = Parser(
+        command,
+        "Write text with a trained model. A sampler's settings default to the model's own.",
+        lambda: sections("sampler", BaseSampler),
+    )
     parser.add_weights()
     what = parser.add_mutually_exclusive_group()
     what.add_argument("--source", action="append", metavar="TEXT", help="A source for a pair model. May repeat.")
@@ -41,7 +51,7 @@ def _parser() -> Parser:
     parser.add_argument(
         "--output", type=Path, metavar="FILE", help="JSON Lines if it ends in .jsonl, else plain lines. Default: print."
     )
-    parser.add_argument("--seed", type=int, default=0, help="With a sample's number, it fixes the sample. Default 0.")
+    parser.add_argument("--seed", type=int, default=0, help="With a sample's number, it fixes the sample.")
     parser.add_argument("--batch_size", type=int, help="Samples at a time. It changes the memory, not the samples.")
     parser.add_argument("--device", help="Such as cpu or cuda:1. Default: a GPU if there is one.")
     parser.add_argument("--precision", choices=["32-true", "bf16-mixed"], help="Default: bf16 on a GPU that has it.")
@@ -54,21 +64,12 @@ def _parser() -> Parser:
 
 
 def main(command: str, arguments: Sequence[str]) -> None:
-    options, rest = _parser().parse_known_args(arguments)
-    # Only now, so that --help does not wait for them.
-    from tqdm import tqdm
+    options, words = parser(command).read(arguments, ["sampler"])
 
-    from elf_lightning.data.reading.lines import is_text, json_line
-    from elf_lightning.data.reading.texts import one_line, read_texts, writes_json_lines
-    from elf_lightning.inference.pipeline import Pipeline
-    from elf_lightning.settings.flags import read_flags
-    from elf_lightning.weights.loader import locate
-
-    asked = dict(read_flags(rest))
-    for key in asked:
-        require(key.startswith("sampler."), f"There is no option --{key}. See `elf generate --help`.")
-    asked = {key.removeprefix("sampler."): value for key, value in asked.items()}
-    asked |= {} if options.candidates is None else {"candidates": options.candidates}
+    flags = dict(read_flag(key, text) for key, text in words)
+    sampler_class = [(key, flags.pop(key)) for key in ("sampler", "sampler.class_path") if key in flags]
+    changes = {key.removeprefix("sampler."): value for key, value in flags.items()}
+    changes |= {} if options.candidates is None else {"candidates": options.candidates}
     require_at_least(1, num_samples=options.num_samples)
     given, output, plain = options.source or options.prompt, options.output, not writes_json_lines(options.output)
     require(all(map(is_text, given or [])), f"--{'source' if options.source else 'prompt'} is not UTF-8 text.")
@@ -82,9 +83,10 @@ def main(command: str, arguments: Sequence[str]) -> None:
             require(not (output.exists() and output.samefile(read)), f"--output would overwrite its input, {read}.")
 
     quiet_transformers(needed=bool(given or options.input))
-    pipeline = Pipeline.from_pretrained(
-        options.weights, options.config, options.device, options.raw_weights, options.precision, options.compile
-    )
+    weights = load_weights(options.weights, options.config, options.raw_weights)
+    pipeline = Pipeline.from_weights(weights, options.config, sampler_class)
+    del weights  # the pipeline has its own copy
+    pipeline.to(options.device, options.compile, options.precision)
     name = "source" if pipeline.layout.has_source else "prompt"
     require(name == "source" or not options.source, "This model takes no source. Give it a text with --prompt.")
     require(name == "prompt" or not options.prompt, "This model was trained on pairs. Give it a --source.")
@@ -96,9 +98,9 @@ def main(command: str, arguments: Sequence[str]) -> None:
     texts = given and [text for text in given for _ in range(each)]
     total, joined = len(texts) if texts else each, 0
     batches = pipeline.stream(
-        range(total), texts, asked, options.seed, options.batch_size, None, options.trajectory, options.rewrite
+        range(total), texts, changes, options.seed, options.batch_size, None, options.trajectory, options.rewrite
     )
-    pipeline.sampler_for(asked, bool(texts) and options.rewrite is None).warn_if_alike(each)
+    pipeline.sampler_for(changes, bool(texts) and options.rewrite is None).warn_if_alike(each)
     with _keeping(output) as file, tqdm(None, "Sampling", total, leave=False, unit=" samples", disable=None) as bar:
         # On a terminal a text keeps its line breaks. A file or a pipe gets one line for each.
         line = str if file.isatty() else one_line
@@ -117,7 +119,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
         print(f"Wrote {total} samples to {output}", file=sys.stderr)
 
 
-def _record(sample: "Sample", name: str, texts: list[str] | None) -> dict[str, Any]:
+def _record(sample: Sample, name: str, texts: list[str] | None) -> dict[str, Any]:
     record: dict[str, Any] = {"id": sample.index, "generated": sample.text}
     record |= {name: texts[sample.index]} if texts else {}
     record |= {"source_cut": sample.source_cut} if name == "source" else {}

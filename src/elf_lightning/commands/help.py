@@ -7,7 +7,6 @@ from typing import NamedTuple
 from jsonargparse import ArgumentParser
 
 from elf_lightning import families
-from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.settings.classes import is_ours, parameters, subclasses
 from elf_lightning.settings.mappings import Settings
 from elf_lightning.settings.slots import Slot, members
@@ -60,7 +59,3 @@ def _slots(cls: type) -> dict[str, Slot]:
     """The settings that take one of our objects, or an optimizer."""
     slots = ((name, Slot.of(kind)) for name, setting in parameters(cls).items() for kind in members(setting.kind))
     return {name: slot for name, slot in slots if slot and any(map(is_ours, subclasses(slot.base)))}
-
-
-def sampler_help() -> str:
-    return "".join(section.help() for section in sections("sampler", BaseSampler))

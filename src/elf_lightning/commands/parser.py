@@ -35,8 +35,10 @@ class Parser(ArgumentParser):
             help="The experiment that describes one of the authors' checkpoints, or names your own classes.",
         )
 
-    def format_help(self) -> str:
-        return super().format_help() + "".join(dict.fromkeys(section.help() for section in self.settings()))
+    def format_help(self, *formatter: Any, **options: Any) -> str:
+        return super().format_help(*formatter, **options) + "".join(
+            dict.fromkeys(section.help() for section in self.settings())
+        )
 
     def setting_flags(self) -> list[str]:
         return list(dict.fromkeys(flag for section in self.settings() for flag in section.flags()))
@@ -58,6 +60,17 @@ class Parser(ArgumentParser):
                 self._refuse(flag)
             flags.append((flag[2:], text))
         return self.parse_args(options), flags
+
+    def read_known(self, arguments: Sequence[str]) -> tuple[Namespace, list[str]]:
+        """The options, and every other flag with the words that follow it."""
+        options: list[str] = []
+        others: list[str] = []
+        words = options
+        for word in arguments:
+            if word.startswith("-"):
+                words = options if word.partition("=")[0] in self._option_string_actions else others
+            words.append(word)
+        return self.parse_args(options), others
 
     def _refuse(self, flag: str) -> NoReturn:
         known = [*self._option_string_actions, *self.setting_flags()]

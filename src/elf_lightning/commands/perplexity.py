@@ -6,20 +6,23 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from elf_lightning.commands import Parser
+from elf_lightning.commands.parser import Parser
+from elf_lightning.data.modules import PairDataModule, TextDataModule
+from elf_lightning.evaluation.metrics.likelihood import perplexity, vocabulary_digest
+from elf_lightning.inference.pipeline import Pipeline
 from elf_lightning.runtime.errors import require, require_at_least
 
 
-def _parser() -> Parser:
-    parser = Parser("perplexity", "Print one JSON object: a file's perplexity under a model, or an upper bound on it.")
+def parser(command: str) -> Parser:
+    parser = Parser(command, "Print one JSON object: a file's perplexity under a model, or an upper bound on it.")
     add = parser.add_argument
     add("file", help="Texts, or pairs for a model of pairs, in any form that --data.validation takes.")
     parser.add_weights()
     add("--text_column", help="For a model of text, the column with the text. Default: text.")
     add("--source_column", help="For a model of pairs, the column with the source. Default: source.")
     add("--target_column", help="For a model of pairs, the column that is scored. Default: target.")
-    add("--draws", type=int, default=8, metavar="N", help="A bound is the mean over N corruptions. Default 8.")
-    add("--seed", type=int, default=0, help="The seed of the first of them. Default 0.")
+    add("--draws", type=int, default=8, metavar="N", help="A bound is the mean over N corruptions.")
+    add("--seed", type=int, default=0, help="The seed of the first of them.")
     add("--batch_size", type=int, help="Rows at a time. It changes the memory, not the result.")
     add("--device", help="Such as cpu or cuda:1. Default: a GPU if there is one.")
     add("--raw_weights", action="store_true", help="Use the raw weights instead of the EMA.")
@@ -27,13 +30,9 @@ def _parser() -> Parser:
 
 
 def main(command: str, arguments: Sequence[str]) -> None:
-    options = _parser().parse_args(arguments)
+    options, _ = parser(command).read(arguments)
     require_at_least(1, draws=options.draws, batch_size=options.batch_size)
     require_at_least(0, seed=options.seed)
-    # Only now, so that --help does not wait for them.
-    from elf_lightning.data.modules import PairDataModule, TextDataModule
-    from elf_lightning.evaluation.metrics.likelihood import perplexity, vocabulary_digest
-    from elf_lightning.inference.pipeline import Pipeline
 
     model = Pipeline.from_pretrained(options.weights, options.config, options.device, options.raw_weights, "32-true")
     require(

@@ -2,16 +2,22 @@
 
 import json
 import warnings
-from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-from elf_lightning.commands import Parser, quiet_transformers
+from jsonargparse import Namespace
+
+from elf_lightning.commands import quiet_transformers
+from elf_lightning.commands.parser import Parser
+from elf_lightning.evaluation.metrics.marks import marks
+from elf_lightning.evaluation.metrics.mauve import FEWEST_TEXTS
+from elf_lightning.evaluation.metrics.references import against_references
 from elf_lightning.evaluation.metrics.scores import GPT2_LARGE, Figures
+from elf_lightning.evaluation.outputs import Scorer, aligned, read_column
 from elf_lightning.runtime.errors import require
 
 
-def main(command: str, arguments: Sequence[str]) -> None:
+def parser(command: str) -> Parser:
     parser = Parser(command, "Print one JSON object: Gen. PPL and entropy, or with --references BLEU, chrF and ROUGE.")
     add = parser.add_argument
     add("file", type=Path, help="The outputs: JSON Lines, another table, or one text on each line.")
@@ -21,7 +27,11 @@ def main(command: str, arguments: Sequence[str]) -> None:
     add_texts(parser, "real", "Held-out real texts. Adds MAUVE and `collapsed`.")
     add_texts(parser, "train", "Training texts. Adds the share that copies them.")
     add("--judge", metavar="MODEL", help=f"A causal language model, or null. Without references: {GPT2_LARGE}.")
-    options = parser.parse_args(arguments)
+    return parser
+
+
+def main(command: str, arguments: Sequence[str]) -> None:
+    options, _ = parser(command).read(arguments)
     require(options.references or not options.reference_column, "--reference_column needs --references.")
     print(json.dumps(_figures(options)))
 
@@ -33,7 +43,6 @@ def add_texts(parser: Parser, name: str, meaning: str) -> None:
 
 
 def read_named_texts(options: Namespace, name: str) -> list[str]:
-    from elf_lightning.evaluation.outputs import read_column
 
     files, column = getattr(options, name) or [], getattr(options, f"{name}_column")
     require(files or not column, f"--{name}_column needs --{name}.")
@@ -43,11 +52,6 @@ def read_named_texts(options: Namespace, name: str) -> list[str]:
 
 
 def _figures(options: Namespace) -> Figures:
-    # Imported here, so that `--help` answers at once.
-    from elf_lightning.evaluation.metrics.marks import marks
-    from elf_lightning.evaluation.metrics.mauve import FEWEST_TEXTS
-    from elf_lightning.evaluation.metrics.references import against_references
-    from elf_lightning.evaluation.outputs import Scorer, aligned, read_column
 
     texts = read_column(options.file, options.column, "generated")
     real, train = read_named_texts(options, "real"), read_named_texts(options, "train")

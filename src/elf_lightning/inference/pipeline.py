@@ -23,6 +23,7 @@ from elf_lightning.inference.healing import Healer
 from elf_lightning.inference.requests import Request, RequestRows, as_texts
 from elf_lightning.layers.compilation import accelerate, has_bf16
 from elf_lightning.runtime.errors import ElfError, first_line, require, require_at_least, require_within
+from elf_lightning.settings.flags import Flag
 from elf_lightning.settings.parser import Parser
 from elf_lightning.tokenizer import Tokenizer
 from elf_lightning.weights.loader import load_weights
@@ -89,22 +90,22 @@ class Pipeline:
         """
         configs = [str(config)] if isinstance(config, str | Path) else list(config)
         pipeline = Pipeline.from_weights(load_weights(weights, configs, raw_weights), configs)
-        return pipeline.to(device or ("cuda" if torch.cuda.is_available() else "cpu"), compile, precision)
+        return pipeline.to(device, compile, precision)
 
     @staticmethod
-    def from_weights(weights: Weights, configs: Sequence[str] = ()) -> "Pipeline":
-        family, sampler, layout = rebuild(weights, configs)
+    def from_weights(weights: Weights, configs: Sequence[str] = (), flags: Sequence[Flag] = ()) -> "Pipeline":
+        family, sampler, layout = rebuild(weights, configs, flags)
         network = weights.network(family).eval()
         family.prepare(network, None, weights.tokenizer)
         return Pipeline(family, network, weights.tokenizer, layout, sampler)
 
     def to(
-        self, device: str | torch.device, compile: bool | None = None, precision: Precision | None = None
+        self, device: str | torch.device | None, compile: bool | None = None, precision: Precision | None = None
     ) -> "Pipeline":
         """Move to a device. The other arguments are those of `from_pretrained`."""
         precision = Parser().parse(Precision | None, precision, "precision").value
         try:
-            self.network.to(device)
+            self.network.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         except (RuntimeError, AssertionError) as error:  # torch asserts where it was built without that backend
             raise ElfError(f"Cannot use the device '{device}': {first_line(error)}") from error
         self._bf16 = precision == "bf16-mixed" if precision else has_bf16(self.network.device)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Annotated
 
 import torch
 from torch import Tensor
@@ -45,7 +46,7 @@ class Architecture:
     vocabulary_size: int | None = None
     inputs: Callable[[Sizes], Inputs] = SelfConditioned
     conditioning: Callable[[Sizes], Conditioning] = ControlTokens
-    prediction: Prediction = CleanPrediction()  # noqa: RUF009 (it has no state)
+    prediction: Annotated[Prediction | None, CleanPrediction] = None
     decoder: Callable[[Sizes], Decoder] = SharedDecoder
 
     def __post_init__(self) -> None:
@@ -79,6 +80,7 @@ class Network(TokenNetwork):
         self.inputs = architecture.inputs(sizes)
         self.conditioning = architecture.conditioning(sizes)
         self.blocks = Stack(self.conditioning.block(width, architecture.heads) for _ in range(architecture.depth))
+        self.prediction = architecture.prediction or CleanPrediction()
         self.denoise_norm = rms_norm(width)
         self.denoise_head = zero_linear(width, embedding_width)
         self.decoder = architecture.decoder(sizes)
@@ -110,7 +112,7 @@ class Network(TokenNetwork):
     def predict(self, h: Tensor, z: Tensor, t: Tensor, guidance: Tensor) -> Tensor:
         """The clean embeddings, from the last block's output."""
         output = self.denoise_head(self.conditioning.modulate(self.denoise_norm(h), t, guidance))
-        return self.architecture.prediction.to_clean(output, z, t)
+        return self.prediction.to_clean(output, z, t)
 
     def denoise(self, z: Tensor, c: Tensor, t: Tensor, guidance: Tensor) -> Tensor:
         return self(z, c, t, guidance, len(z))[0]

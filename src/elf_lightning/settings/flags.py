@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from elf_lightning.runtime.errors import ElfError, require
+from elf_lightning.runtime.errors import ElfError
 from elf_lightning.settings.files import read_yaml
 from elf_lightning.settings.mappings import REPLACED_WHOLE, Settings, lookup, merge, nest, normalised
 
@@ -39,14 +39,3 @@ def apply(settings: Settings, flags: Sequence[Flag]) -> Settings:
             key, value = parent, [*listed[:-1], merge({"last": listed[-1]}, {"last": {name: value}})["last"]]
         settings = merge(settings, nest(key, value))
     return settings
-
-
-def read_flags(arguments: Sequence[str]) -> list[Flag]:
-    flags, rest = [], iter(arguments)
-    for argument in rest:
-        require(argument.startswith("--"), f"'{argument}' is no setting. Write --NAME VALUE, and see --help.")
-        key, equals, value = argument[2:].partition("=")
-        value = value if equals else next(rest, "--")
-        require(equals or not value.startswith("--"), f"--{key} needs a value.")
-        flags.append(read_flag(key, value))
-    return flags

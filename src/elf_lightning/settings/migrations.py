@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from elf_lightning.settings.mappings import Settings, lookup, merge, nest
+from elf_lightning.settings.mappings import Settings, lookup, merge, nest, select
 
 FORMAT_VERSION = 3
 
@@ -13,6 +13,12 @@ _RESPELLED = {
     "data.tokenizer": ("google-t5/t5-small", None),
     "trainer.enable_autolog_hparams": (False, True),
 }
+# Up to format 2, a file's conditions did not see these classes in a flag: each one's slot, and what else it decides.
+_UNSEEN_BY_CONDITIONS = (
+    ("model.optimizer", "AdamW", ["distill.lr"]),
+    ("model.network.decoder", "SeparateDecoder", ["first_stage"]),
+    ("model.embedder", "CorpusEncoder", ["first_stage"]),
+)
 
 
 def migrated(content: dict[str, Any], version: int) -> dict[str, Any]:
@@ -48,6 +54,12 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
-    """It did not store its command, only what that could not have chosen."""
-    filled_in = content.pop("predates", {})
-    return content | {"command": {"settings": filled_in}}
+    """It did not store its command. So the run keeps those settings that its command would not give again."""
+    settings, kept = content["settings"], content.pop("predates", {})
+    is_first_stage = content["family"] == "SpanCorruption" or _uses(settings, "model.objective", "DecoderObjective")
+    keys = [key for slot, name, keys in _UNSEEN_BY_CONDITIONS if _uses(settings, slot, name) for key in (slot, *keys)]
+    return content | {"command": {"settings": merge(kept, {} if is_first_stage else select(settings, *keys))}}
+
+
+def _uses(settings: Settings, slot: str, name: str) -> bool:
+    return bool(lookup(settings, f"{slot}.class_path") == name)

@@ -54,7 +54,8 @@ def default_of(parameter: Parameter) -> Any:
 def class_and_arguments(value: Any) -> tuple[Any, dict[str, Any]]:
     """What an object, a class or a `partial` was made from, as far as it can be known."""
     if isinstance(value, partial):
-        cls = value.args[0] if value.args else value.func  # LightningCLI binds the class to a function that calls it
+        # LightningCLI binds the class to functions that call it.
+        cls = next((part for part in (value.func, *value.args) if isinstance(part, type)), value.func)
         return cls, dict(value.keywords)
     if isinstance(value, type) or hasattr(value, "__qualname__"):
         return value, {}
