@@ -10,7 +10,7 @@ from elf_lightning.core.losses import mean_loss
 from elf_lightning.data.layout import Layout
 from elf_lightning.families.span_corruption import CorpusEncoder, SpanCorruptionFamily
 from elf_lightning.families.span_corruption.network import EncoderShape
-from elf_lightning.families.span_corruption.spans import Spans
+from elf_lightning.families.span_corruption.objective import Spans
 from elf_lightning.networks import Architecture, Network
 from elf_lightning.runtime.errors import ElfError
 from tests.recorded import T5_SPECIAL, error

@@ -14,7 +14,7 @@ from elf_lightning.families.common.cost import WITH_BACKWARD, head_flops, stack_
 from elf_lightning.families.common.rows import cross_entropy
 from elf_lightning.families.span_corruption.embedder import CorpusEncoder
 from elf_lightning.families.span_corruption.network import EncoderDecoder, EncoderShape
-from elf_lightning.families.span_corruption.spans import Spans
+from elf_lightning.families.span_corruption.objective import Spans
 from elf_lightning.runtime.errors import ElfError
 from elf_lightning.tokenizer import SpecialIds
 
