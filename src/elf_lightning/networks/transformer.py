@@ -7,12 +7,12 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
-from elf_lightning.core.network import TokenNetwork
 from elf_lightning.layers.blocks import Stack, check_stack, rms_norm
 from elf_lightning.layers.linear import zero_linear
 from elf_lightning.layers.unembedding import Unembedding
 from elf_lightning.networks.conditioning import Conditioning, ControlTokens
 from elf_lightning.networks.decoders import Decoder, SharedDecoder
+from elf_lightning.networks.embedded import EmbeddedNetwork
 from elf_lightning.networks.inputs import Inputs, SelfConditioned
 from elf_lightning.networks.predictions import CleanPrediction, Prediction
 from elf_lightning.networks.sizes import Sizes
@@ -57,7 +57,7 @@ class Architecture:
         require_at_least(3, vocabulary_size=self.vocabulary_size)
 
 
-class Network(TokenNetwork):
+class Network(EmbeddedNetwork):
     """Plain single-device code. Compilation and sharding are applied from outside.
 
     Args:

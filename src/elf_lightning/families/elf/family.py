@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import torch
@@ -14,27 +14,26 @@ from torch.func import functional_call
 from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.core.family import RULED_OUT, Family
 from elf_lightning.core.losses import Losses
-from elf_lightning.core.network import FROZEN
 from elf_lightning.core.passes import counting_passes
 from elf_lightning.core.randomness import normal_rows
 from elf_lightning.core.sampling import Extras
 from elf_lightning.data.rows import Rows
+from elf_lightning.families.common.embedding import UsesEmbedder
+from elf_lightning.families.common.embedding_cache import Prompts
 from elf_lightning.families.common.rows import at
-from elf_lightning.families.elf.embedding_cache import EmbeddingCache, Prompts
 from elf_lightning.families.elf.rounds import ProgressiveDistillation
 from elf_lightning.flow import Objective
 from elf_lightning.flow.path import NOISE_SCALE
 from elf_lightning.flow.sampler import Field
 from elf_lightning.flow.sampler import Sampler as FlowSampler
 from elf_lightning.networks import Architecture, Embedder, Network, T5Encoder
-from elf_lightning.runtime.errors import require, require_at_least, require_within
+from elf_lightning.runtime.errors import require
 from elf_lightning.tokenizer import SpecialIds, Tokenizer
 
-_TOKENS_TO_MEASURE = 16384
 _LEAST_LIKELY_GROWTH = 0.001
 
 
-class ELFFamily(Family[Network, FlowSampler]):
+class ELFFamily(UsesEmbedder, Family[Network, FlowSampler]):
     """Embedded Language Flows.
 
     Args:
@@ -49,6 +48,7 @@ class ELFFamily(Family[Network, FlowSampler]):
     Rounds = ProgressiveDistillation
     defining = ("network", "embedder")
     training_only = ("objective",)
+    width_tensor = "denoise_head.bias"
 
     def __init__(
         self,
@@ -58,23 +58,11 @@ class ELFFamily(Family[Network, FlowSampler]):
         prompt_share: float = 0.0,
         embedding_cache_gb: float = 0.0,
     ) -> None:
-        require_at_least(0, embedding_cache_gb=embedding_cache_gb)
-        require_within(0, 1, prompt_share=prompt_share)
-        self.architecture, self.embedder, self.objective = network, embedder or T5Encoder(), objective or Objective()
-        self.prompt_share, self.embedding_cache_gb = prompt_share, embedding_cache_gb
-        self.cache: EmbeddingCache | None = None
-        self._stored_width: int | None = None
-
-    @property
-    def tokenizer_name(self) -> str | None:
-        return self.embedder.tokenizer_name
-
-    def fetch(self) -> None:
-        self.embedder.fetch()
+        super().__init__(embedder, prompt_share, embedding_cache_gb)
+        self.architecture, self.objective = network, objective or Objective()
 
     def new_network(self, token_ids: Tensor, special: SpecialIds) -> Network:
-        # A stored model states its width, so one for text needs nothing of its encoder.
-        width = self.architecture.embedding_width or self._stored_width or self.embedder.width
+        width = self.architecture.embedding_width or self.embedding_width
         network = Network(self.architecture, width, token_ids, special.unk)
         # With the network's weights, an objective's own are trained, averaged, sharded and saved.
         own = {name.replace(".", "/"): deepcopy(weight) for name, weight in self.objective.named_parameters()}
@@ -84,45 +72,19 @@ class ELFFamily(Family[Network, FlowSampler]):
     def token_ids(self, rows: Rows) -> Tensor:
         return torch.from_numpy(rows.token_ids(with_sources=self.embedder.tied))
 
-    def check(self, tokenizer: Tokenizer, length: int) -> None:
-        self.embedder.check(tokenizer, length)
-
     def prepare(self, network: Network, rows: Rows | None, tokenizer: Tokenizer) -> None:
         embedder, size = self.embedder, self.architecture.vocabulary_size
         self.objective = self.objective.for_tokenizer(tokenizer)
-        if rows is None:
-            require(embedder.statistics, "The weights do not state their embedder's mean and std. Set both.")
-            return
-        require(
-            network.embedding_width == embedder.width,
-            f"model.network.embedding_width is {network.embedding_width}, but the embedder's is {embedder.width}.",
-        )
-        require(
-            size is None or network.token_ids[-1] < size,
-            f"model.network.vocabulary_size is {size}, too few for the token id {network.token_ids[-1]}.",
-        )
-        if embedder.statistics is None:
-            embedder.measure(network, rows.batch(range(min(len(rows), 1 + _TOKENS_TO_MEASURE // rows.layout.length))))
-        self.cache = EmbeddingCache.shared(embedder, rows, network.embedding_width, self.embedding_cache_gb)
-
-    def measured(self) -> list[float]:
-        return list(self.embedder.statistics or ())
-
-    def restore(self, measured: list[float], tensors: dict[str, Tensor]) -> None:
-        self._stored_width = len(tensors.get("denoise_head.bias", ())) or None
-        if measured:
-            self.embedder.statistics = tuple(measured)
-        self.build_on({name.removeprefix(FROZEN): y for name, y in tensors.items() if name.startswith(FROZEN)})
-
-    @property
-    def pretraining(self) -> dict[str, Any] | None:
-        return self.embedder.pretraining
-
-    def build_on(self, tensors: dict[str, Tensor]) -> None:
-        self.embedder.load(tensors)
-
-    def frozen_tensors(self) -> dict[str, Tensor]:
-        return {FROZEN + name: tensor for name, tensor in self.embedder.tensors().items()}
+        if rows is not None:
+            require(
+                network.embedding_width == embedder.width,
+                f"model.network.embedding_width is {network.embedding_width}, but the embedder's is {embedder.width}.",
+            )
+            require(
+                size is None or network.token_ids[-1] < size,
+                f"model.network.vocabulary_size is {size}, too few for the token id {network.token_ids[-1]}.",
+            )
+        self.prepare_embedder(network, rows)
 
     def losses(self, network: Network, batch: Batch, seed: int, step: int | None) -> Losses:
         return self.losses_of(self.objective, network, batch, seed, training=step is not None)
@@ -140,21 +102,10 @@ class ELFFamily(Family[Network, FlowSampler]):
         own: dict[str, Tensor] = {name.replace("/", "."): weight for name, weight in weights}
         return functional_call(objective.to(network.device), own, (network, x, batch, draws))
 
-    def flops_to_prepare(self) -> float:
-        return self.cache.capacity * self.embedder.flops(self.cache.rows.layout.length) if self.cache else 0.0
-
-    def progress_note(self) -> str:
-        filled = self.cache.filled if self.cache else 1.0
-        return f"{filled:.0%} embedded, then faster" if filled < 0.95 else ""
-
     def sample(
         self, network: Network, given: Batch, sampler: FlowSampler, rngs: Sequence[np.random.Generator]
     ) -> Tensor:
         return self.sample_with(network, given, sampler, rngs, Extras())[-1]
-
-    @property
-    def reads_any_token(self) -> bool:
-        return not self.embedder.tied
 
     def token_logits(
         self, network: Network, given: Batch, where: Tensor, sampler: FlowSampler, rngs: Sequence[np.random.Generator]

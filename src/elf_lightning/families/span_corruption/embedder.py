@@ -11,7 +11,8 @@ from elf_lightning.core.network import TOKEN_IDS
 from elf_lightning.families.common.cost import stack_flops
 from elf_lightning.families.span_corruption.network import EncoderNetwork, EncoderShape
 from elf_lightning.layers.compilation import accelerate
-from elf_lightning.networks import Embedder, GaussianTable, Network
+from elf_lightning.networks import Embedder, GaussianTable
+from elf_lightning.networks.embedded import EmbeddedNetwork
 from elf_lightning.networks.embedders.passes import visible_positions
 from elf_lightning.runtime.errors import ElfError, first_line, require
 from elf_lightning.tokenizer import SpecialIds
@@ -77,7 +78,7 @@ class CorpusEncoder(Embedder):
         return stack_flops(self.encoder.blocks, self.width, length)
 
     @torch.no_grad()
-    def raw(self, network: Network, batch: Batch, drop_source: Tensor) -> Tensor:
+    def raw(self, network: EmbeddedNetwork, batch: Batch, drop_source: Tensor) -> Tensor:
         encoder, device, blocks = self.encoder.to(network.device), network.device, network.blocks
         if (encoder.blocks.bf16, encoder.blocks.compiled) != (blocks.bf16, blocks.compiled):
             accelerate(encoder, blocks.bf16, blocks.compiled)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from elf_lightning.core.batch import Batch, rows_where, to_device
-from elf_lightning.networks.transformer import Network
+from elf_lightning.networks.embedded import EmbeddedNetwork
 from elf_lightning.runtime.configurable import Configurable
 from elf_lightning.tokenizer import Tokenizer
 
@@ -45,7 +45,7 @@ class Embedder(Configurable):
         """The `model:` settings of the first stage that trains its weights, where it needs one."""
         return None
 
-    def raw(self, network: Network, batch: Batch, drop_source: Tensor) -> Tensor:
+    def raw(self, network: EmbeddedNetwork, batch: Batch, drop_source: Tensor) -> Tensor:
         """(B, L, D) on the network's device. The values at a dropped source are never used."""
         raise NotImplementedError
 
@@ -66,7 +66,7 @@ class Embedder(Configurable):
         """Operations to embed one row."""
         return 0.0
 
-    def __call__(self, network: Network, batch: Batch, drop_source: Tensor | None = None) -> Tensor:
+    def __call__(self, network: EmbeddedNetwork, batch: Batch, drop_source: Tensor | None = None) -> Tensor:
         assert self.statistics is not None
         raw = self.raw(network, batch, _keep_all(batch) if drop_source is None else drop_source)
         if len(self.statistics) == 2:
@@ -74,7 +74,7 @@ class Embedder(Configurable):
         mean, std = to_device(torch.tensor(self.statistics), raw.device).view(2, -1)
         return (raw - mean) / std
 
-    def given(self, network: Network, batch: Batch) -> Tensor:
+    def given(self, network: EmbeddedNetwork, batch: Batch) -> Tensor:
         """(B, L, D): the embeddings of the source positions, and zero elsewhere. Later columns are not encoded."""
         if not batch.is_source.any():
             return torch.zeros(*batch.tokens.shape, network.embedding_width, device=network.device)
@@ -84,7 +84,7 @@ class Embedder(Configurable):
         x = self(network, alone).masked_fill(~to_device(is_source, network.device)[..., None], 0)
         return F.pad(x, (0, 0, 0, batch.tokens.shape[1] - x.shape[1]))
 
-    def measure(self, network: Network, batch: Batch) -> None:
+    def measure(self, network: EmbeddedNetwork, batch: Batch) -> None:
         """Take the statistics from the valid positions of these rows."""
         values = torch.cat([self.raw(network, part, _keep_all(part)).cpu()[part.is_valid] for part in batch.split(4)])
         found = torch.stack([values.mean(), values.std()])

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from elf_lightning.core.batch import Batch, to_device
+from elf_lightning.networks.embedded import EmbeddedNetwork
 from elf_lightning.networks.embedders import Embedder
 from elf_lightning.networks.embedders.loading import Pretrained
 from elf_lightning.networks.embedders.passes import encode_in_two_passes, encode_with_t5
-from elf_lightning.networks.transformer import Network
 from elf_lightning.runtime.errors import require, require_at_least, require_positive
 from elf_lightning.tokenizer import T5_SMALL, Tokenizer
 
@@ -73,7 +73,7 @@ class T5Encoder(Embedder):
         return length * (2 * self.pretrained.dense_weights + 4 * config.num_hidden_layers * length * attended)
 
     @torch.no_grad()
-    def raw(self, network: Network, batch: Batch, drop_source: Tensor) -> Tensor:
+    def raw(self, network: EmbeddedNetwork, batch: Batch, drop_source: Tensor) -> Tensor:
         if self.pretrained.model.device != network.device:
             self.pretrained.model.to(network.device)
         is_dropped = batch.is_source & drop_source[:, None]
@@ -105,5 +105,5 @@ class T5TokenTable(T5Encoder):
     def flops(self, length: int) -> float:
         return 0.0
 
-    def raw(self, network: Network, batch: Batch, drop_source: Tensor) -> Tensor:
+    def raw(self, network: EmbeddedNetwork, batch: Batch, drop_source: Tensor) -> Tensor:
         return to_device(self.pretrained.model.get_input_embeddings()(batch.tokens), network.device)

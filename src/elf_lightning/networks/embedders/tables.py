@@ -6,8 +6,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from elf_lightning.core.batch import Batch, to_device
+from elf_lightning.networks.embedded import EmbeddedNetwork
 from elf_lightning.networks.embedders import Embedder
-from elf_lightning.networks.transformer import Network
 from elf_lightning.runtime.errors import require_at_least
 
 
@@ -40,7 +40,7 @@ class GaussianTable(_Table):
             self._rows[token] = torch.from_numpy(np.random.RandomState([self.seed, token]).randn(self.width)).float()
         return self._rows[token]
 
-    def raw(self, network: Network, batch: Batch, drop_source: Tensor) -> Tensor:
+    def raw(self, network: EmbeddedNetwork, batch: Batch, drop_source: Tensor) -> Tensor:
         present, places = batch.tokens.unique(return_inverse=True)
         table = torch.stack([self._row(token) for token in present.tolist()])
         return to_device(table, network.device)[to_device(places, network.device)]
@@ -58,6 +58,6 @@ class LearnedTable(_Table):
     def __init__(self, width: int = 512) -> None:
         super().__init__(width)
 
-    def raw(self, network: Network, batch: Batch, drop_source: Tensor) -> Tensor:
+    def raw(self, network: EmbeddedNetwork, batch: Batch, drop_source: Tensor) -> Tensor:
         classes = network.unembedding.classes(to_device(batch.tokens, network.device))
         return F.rms_norm(F.embedding(classes, network.unembedding.weight), (self.width,), eps=1e-12)
