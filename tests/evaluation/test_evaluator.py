@@ -11,6 +11,7 @@ from elf_lightning.evaluation import evaluator
 from elf_lightning.evaluation.reports.report import Report
 from tests.running import elf, fit
 
+pytestmark = pytest.mark.usefixtures("no_pictures")
 MONITOR = "--trainer.callbacks+={class_path: ModelCheckpoint, monitor: samples/gen_ppl, dirpath: kept}"
 
 
@@ -38,6 +39,6 @@ def test_a_callback_that_monitors_gen_ppl_takes_empty_samples_for_the_worst(jobs
         return ([replace(sample, text="") for sample in batch] for batch in stream(*arguments, **options))
 
     monkeypatch.setattr(Pipeline, "stream", empty)
-    fit("run", *jobs["text"], MONITOR)
+    fit("run", *jobs["text"], MONITOR, "--model.embedder", "GaussianTable", "--evaluation.sweep", "{}")
     states = torch.load(next(Path("kept").iterdir()))["callbacks"]
     assert [state["best_model_score"] > 1e30 for name, state in states.items() if "gen_ppl" in name] == [True]

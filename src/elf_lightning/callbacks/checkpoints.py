@@ -62,8 +62,8 @@ class Checkpoints(Checkpoint):
     @property
     def best_model_path(self) -> str:
         """What `ckpt_path="best"` means: the best evaluated step, or else the last."""
-        found = (self.dirpath / name for name in (checkpoints.BEST, checkpoints.LAST) if self.dirpath)
-        return str(next(filter(Path.exists, found), ""))
+        paths = (self.dirpath / name for name in (checkpoints.BEST, checkpoints.LAST) if self.dirpath)
+        return str(next(filter(Path.exists, paths), ""))
 
     @best_model_path.setter
     def best_model_path(self, path: str) -> None:

@@ -28,14 +28,14 @@ class Dashboard(TensorBoardLogger):
 
 
 def show_overview(logger: TensorBoardLogger, report: Report, samples: Sequence[str]) -> None:
-    writer, own = logger.experiment, report.points[0]
+    writer, point = logger.experiment, report.points[0]
     writer.add_figure("Overview/1 frontier", plots.thumbnail(report, _card()), report.step, close=False)
     with warnings.catch_warnings():  # the Text tab has the samples in any script
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
         writer.add_figure("Overview/2 samples", _picture(samples), report.step, close=False)
     for number, name in enumerate((report.quality, report.entropy), 5):
-        if name in own.figures:
-            writer.add_scalar(f"Overview/{number} {name}", own.figures[name], report.step)
+        if name in point.figures:
+            writer.add_scalar(f"Overview/{number} {name}", point.figures[name], report.step)
     # Given no list of columns, the HParams tab takes those of all runs, whatever their families.
     settings = {
         key: value

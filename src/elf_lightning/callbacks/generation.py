@@ -112,10 +112,10 @@ class Generation(Configurable, Callback):
 
     def samplers(self, model: LanguageModel, split: str) -> list[BaseSampler]:
         conditioned = model.layout.has_source or self.prompt_tokens is not None
-        found = sweep.samplers(model.sampler if conditioned else model.sampler.unconditional(), self.sweeps[split])
-        for sampler in found:
+        samplers = sweep.samplers(model.sampler if conditioned else model.sampler.unconditional(), self.sweeps[split])
+        for sampler in samplers:
             sampler.check(conditioned)
-        return found
+        return samplers
 
     def check(self, model: LanguageModel, split: str) -> None:
         """Fail now on whatever would fail at the first evaluation."""
@@ -204,13 +204,13 @@ class Generation(Configurable, Callback):
         """For other callbacks and for the caller. The loggers have had the figures, under the model's own step."""
         if (report := self.report) is None or report.step != model.describe().step:
             return
-        own = report.points[0]
-        figures = own.figures | {"collapsed": float(own.collapsed)}
+        point = report.points[0]
+        figures = point.figures | {"collapsed": float(point.collapsed)}
         # Samples that are all empty have no Gen. PPL. A callback that monitors it must still find one: the worst.
         figures.setdefault(report.protocol.quality, report.protocol.loss({report.protocol.quality: torch.finfo().max}))
         to_caller = model.trainer.state.fn != "fit" and not model.provenance.settings
         for name, value in figures.items():
-            on_bar = name == report.protocol.quality and name in own.figures
+            on_bar = name == report.protocol.quality and name in point.figures
             # All ranks have the same value. Their mean could overflow.
             options: dict[str, Any] = {"sync_dist": sync_dist, "reduce_fx": "max"}
             model.log(f"{section}/{name}", float(value), on_bar, None if to_caller else False, **options)

@@ -32,22 +32,22 @@ def publish(
     """`folder` keeps this evaluation. The run's own folder shows the latest frontier, and the latest test's metrics."""
     if not trainer.is_global_zero:
         return
-    root, own, figures = Path(trainer.default_root_dir), report.points[0], plots.draw([report])
+    root, default, figures = Path(trainer.default_root_dir), report.points[0], plots.draw([report])
     # A test does not take the place of the frontier from training.
     is_frontier = split == "validation" or not (root / REPORT).exists() or _shows_a_test(root)
     for target in (folder, root) if is_frontier else (folder,):
         plots.save(figures, target)
         report.save(target)
     if metrics is not None:
-        facts: Figures = {"collapsed": own.collapsed, "marks": own.marks, "trained_share": report.trained_share}
-        facts |= {"errors": own.errors, "step": report.step, "sampler": own.sampler, "release": __version__}
+        facts: Figures = {"collapsed": default.collapsed, "marks": default.marks, "trained_share": report.trained_share}
+        facts |= {"errors": default.errors, "step": report.step, "sampler": default.sampler, "release": __version__}
         context = {"protocol": asdict(report.protocol), "real": report.real, "cost": report.cost}
         context["fingerprint"] = asdict(report.fingerprint)
         for target in (folder, root) if split == "test" else (folder,):
-            write_result(target / METRICS, own.figures | facts | context | metrics)
+            write_result(target / METRICS, default.figures | facts | context | metrics)
 
     section = "samples" if split == "validation" else "test"
-    log(trainer, own.figures | {"collapsed": float(own.collapsed)}, section, report.step)
+    log(trainer, default.figures | {"collapsed": float(default.collapsed)}, section, report.step)
     log(trainer, {name: value for name, value in report.cost.items() if value}, "cost", report.step)
     headline = {report.quality, "gen_ppl", report.entropy}
     for point in report.points[1:]:
@@ -88,14 +88,14 @@ def _samples_table(records: list[Record]) -> str:
     columns = {"source": "Source", "generated": "Output", "reference": "Reference"}
     columns = columns if "source" in records[0] else {"generated": "Sample"}
     rows = [[str(record["id"]), *(record[key] for key in columns)] for record in records]
-    return Table(["№", *columns.values()], rows).markdown(aligned=False)
+    return Table(["№", *columns.values()], rows).markdown()
 
 
 def progress_line(report: Report) -> str:
-    own = report.points[0]
-    names = [name for name in dict.fromkeys([report.quality, report.entropy]) if name in own.figures]
-    figures = [f"{LABELS.get(name, name)} {tables.cell(name, own.figures)}" for name in names]
-    return f"Step {report.step:,}: {', '.join([*figures, *['collapsed'] * own.collapsed])}"
+    point = report.points[0]
+    names = [name for name in dict.fromkeys([report.quality, report.entropy]) if name in point.figures]
+    figures = [f"{LABELS.get(name, name)} {tables.cell(name, point.figures)}" for name in names]
+    return f"Step {report.step:,}: {', '.join([*figures, *['collapsed'] * point.collapsed])}"
 
 
 def summary(report: Report, shown: list[Record], paper_system: str | None = None) -> str:

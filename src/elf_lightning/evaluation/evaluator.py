@@ -76,8 +76,8 @@ class Evaluator:
     def real(self, copied: Callable[[Sequence[str]], float] | None) -> RealText:
         """`copied` gives the share of some texts that copy the training data."""
         texts = self.examples.real
-        own = [texts[i] for i in rank_slice(len(texts), self.rank, self.ranks)]
-        judged = [score for part in gather_or_raise(lambda: self._judge(own)) for score in part]
+        share = [texts[i] for i in rank_slice(len(texts), self.rank, self.ranks)]
+        judged = [score for part in gather_or_raise(lambda: self._judge(share)) for score in part]
         if self.examples.pairs:
             return RealText(self._figures(texts, judged, None), None)
         reference = RealTextReference(texts, judged, self.examples.count, copied)
@@ -115,7 +115,7 @@ class Evaluator:
             figures = self._figures(texts, [score for part in shares for score in part.judged], reference)
             return (
                 figures
-                | self._own_metrics(texts)
+                | self._user_metrics(texts)
                 | (against_references(texts, self.examples.real) if self.examples.pairs else {})
             )
 
@@ -131,7 +131,7 @@ class Evaluator:
         indices, sources = rank_slice(examples.count, self.rank, self.ranks), None
         if examples.pairs or examples.prompts:
             given = map(examples.given, indices)
-            sources = [own["source"] if examples.pairs else literal(own["prompt"]) for own in given]
+            sources = [request["source"] if examples.pairs else literal(request["prompt"]) for request in given]
         records: list[Record] = []
         unfinished.parent.mkdir(parents=True, exist_ok=True)
         batches = partial(self.pipeline.stream, indices, sources, sampler, seed, self.batch_size, warn=False)
@@ -168,25 +168,29 @@ class Evaluator:
         prompts, judge = self.examples.prompts, self.judge
         if not prompts or not judge:
             return {}
-        own = rank_slice(len(texts), self.rank, self.ranks)
-        written = [texts[i][len(prompts[i % len(prompts)]) :] for i in own]
+        indices = rank_slice(len(texts), self.rank, self.ranks)
+        written = [texts[i][len(prompts[i % len(prompts)]) :] for i in indices]
 
         def perplexity(shift: int) -> float | None:
-            starts = [prompts[(i + shift) % len(prompts)] for i in own]
+            starts = [prompts[(i + shift) % len(prompts)] for i in indices]
             parts = gather_or_raise(lambda: judge.score_continuations(starts, written, self.pipeline.network.device))
             judged = [score for part in parts for score in part]
             return scores.perplexity(judged) if any(judged) else None
 
-        found = {"continuation_ppl": perplexity(0), "other_prompt_ppl": perplexity(1)}
-        return {name: value for name, value in found.items() if value is not None}
+        figures = {"continuation_ppl": perplexity(0), "other_prompt_ppl": perplexity(1)}
+        return {name: value for name, value in figures.items() if value is not None}
 
-    def _own_metrics(self, texts: list[str]) -> Figures:
+    def _user_metrics(self, texts: list[str]) -> Figures:
         figures: Figures = {}
         for name, metric in self.metrics.items():
             metric.distributed_available_fn = lambda: False  # this rank alone has all the texts
             metric.reset()
             metric.update(texts, *([self.examples.real] if self.examples.pairs else []))
             value = metric.compute()
-            parts = {f"{name}_{part}": own for part, own in value.items()} if isinstance(value, dict) else {name: value}
-            figures |= {part: float(own) for part, own in parts.items()}
+            parts = (
+                {f"{name}_{part}": number for part, number in value.items()}
+                if isinstance(value, dict)
+                else {name: value}
+            )
+            figures |= {part: float(number) for part, number in parts.items()}
         return figures

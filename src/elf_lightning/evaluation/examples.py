@@ -41,12 +41,12 @@ class Examples:
         real = data.tokenizer.decode(ids, data.layout.paper_outputs)
         if prompt_tokens is None:
             return Examples(count, None, real)
-        starts = data.tokenizer.decode([own[:prompt_tokens] for own in ids], data.layout.paper_outputs)
-        kept = [
+        starts = data.tokenizer.decode([row[:prompt_tokens] for row in ids], data.layout.paper_outputs)
+        continued = [
             (text, start) for text, start in zip(real, starts, strict=True) if text.startswith(start) and text != start
         ]
-        require(len(kept) > 1, f"evaluation.prompt_tokens needs {split} rows of more than {prompt_tokens} tokens.")
-        return Examples(count, None, [text for text, _ in kept], [start for _, start in kept])
+        require(len(continued) > 1, f"evaluation.prompt_tokens needs {split} rows of more than {prompt_tokens} tokens.")
+        return Examples(count, None, [text for text, _ in continued], [start for _, start in continued])
 
     def given(self, index: int) -> dict[str, str]:
         """What a sample's record says of its request."""

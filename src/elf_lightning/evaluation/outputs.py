@@ -48,8 +48,8 @@ def aligned(
 ) -> tuple[list[str], list[list[str]]]:
     """The outputs and each file's references, without the lines that are blank in all of them."""
     columns = []
-    for file, own in references:
-        count = max((line for line, reference in enumerate(own, 1) if reference), default=0)
+    for file, lines in references:
+        count = max((line for line, reference in enumerate(lines, 1) if reference), default=0)
         require(count, f"{file} is empty.")
         if not is_table(path) and not any(texts[count:]):  # blank lines at a file's end are no outputs
             texts = texts[:count]
@@ -58,14 +58,14 @@ def aligned(
             f"{path} has {len(texts)} outputs, but {file} has {count} references: "
             f"line {min(len(texts), count) + 1} has no partner.",
         )
-        columns.append(own[:count])
+        columns.append(lines[:count])
     for (file, _), column in zip(references, columns, strict=True):
         require(len(column) == len(texts), f"{file} has {len(column)} references, and another file has {len(texts)}.")
-    kept = [i for i, row in enumerate(zip(texts, *columns, strict=True)) if any(row)]
+    filled = [i for i, row in enumerate(zip(texts, *columns, strict=True)) if any(row)]
     for (file, _), column in zip(references, columns, strict=True):
-        for i in kept:
+        for i in filled:
             require(column[i], f"{file}, line {i + 1}: the reference is missing.")
-    return [texts[i] for i in kept], [[column[i] for i in kept] for column in columns]
+    return [texts[i] for i in filled], [[column[i] for i in filled] for column in columns]
 
 
 class Scorer:

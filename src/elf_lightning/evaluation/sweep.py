@@ -13,18 +13,20 @@ from elf_lightning.settings.parser import Parser
 Sweep = dict[str, Any] | list[dict[str, Any]]
 
 
-def samplers(own: BaseSampler, sweep: Sweep) -> list[BaseSampler]:
+def samplers(default: BaseSampler, sweep: Sweep) -> list[BaseSampler]:
     """The model's own sampler, then its variations, each once."""
-    known = [field.name for field in fields(own)]
+    known = [field.name for field in fields(default)]
     grids = [
         {name: values if isinstance(values, list) else [values] for name, values in grid.items()}
         for grid in (sweep if isinstance(sweep, list) else [sweep])
     ]
     require_at_least(0, sweep_points=sum(math.prod(map(len, grid.values())) for grid in grids))
-    found = [own]
+    variations = [default]
     for grid in grids:
         for name in grid:
             require(name in known, f"A sweep cannot vary '{name}'. The sampler has: {', '.join(known)}.")
         for values in product(*grid.values()):
-            found.append(Parser().parse(type(own), dict(zip(grid, values, strict=True)), "sweep", own).value)
-    return list(dict.fromkeys(found))
+            variations.append(
+                Parser().parse(type(default), dict(zip(grid, values, strict=True)), "sweep", default).value
+            )
+    return list(dict.fromkeys(variations))

@@ -42,9 +42,9 @@ class Stage:
         self.settings = merge(experiment.settings, {"trainer": {"default_root_dir": str(folder.absolute())}})
         self.model.provenance.adopt(self.settings)
 
-    def resume(self, asked: Weights | None = None) -> tuple[Resume | None, list[str]]:
+    def resume(self, checkpoint: Weights | None = None) -> tuple[Resume | None, list[str]]:
         """The checkpoint that this stage continues from, and the settings that change with that."""
-        resume = find_resume(self.folder, asked)
+        resume = find_resume(self.folder, checkpoint)
         return resume, resume.check_settings(self.model, self.settings) if resume else []
 
     @property
@@ -57,20 +57,20 @@ class Stage:
     def fit(
         self,
         start: Weights | None = None,
-        asked: Weights | None = None,
+        checkpoint: Weights | None = None,
         extra: Sequence[Callback] = (),
         is_final: bool = False,
     ) -> None:
-        """Train from new weights or from `start`, or continue this folder's run or the checkpoint `asked`.
+        """Train from new weights or from `start`, or continue this folder's run or that of `checkpoint`.
 
         A run that `is_final` takes no more steps, even if a callback had stopped it early.
         """
-        resume, changes = self.resume(asked)
+        resume, changes = self.resume(checkpoint)
         done, options = resume.step if resume else 0, self._options(self.folder)
         trainer = make_trainer(options, [*extra, *self.experiment.callbacks], training=True, first_step=done)
         require_a_row_for_each_rank(trainer, self.data.batch_size)
         if resume:
-            resume.check_origin(asked or start)
+            resume.check_origin(checkpoint or start)
             elsewhere = resume.path.parent.resolve() != (self.folder / checkpoints.FOLDER).resolve()
             self.model.load(resume.weights, resuming=True, in_a_new_folder=elsewhere)
         elif start:

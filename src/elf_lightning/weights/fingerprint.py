@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -74,10 +74,10 @@ class Fingerprint:
         return self.training.get("seed") != other.training.get("seed") and rest[0] == rest[1]
 
 
-def differing(sides: Sequence[Settings]) -> dict[str, list[Any]]:
+def differing(sides: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
     """The keys whose values differ, each with its value on every side. It is `...` where a side lacks the key."""
 
-    def value(side: Settings, key: str) -> Any:
+    def value(side: Mapping[str, Any], key: str) -> Any:
         section = key.removesuffix("class_path")  # settings leave a default class unnamed
         is_default_class = section != key and any(name.startswith(section) for name in side)
         return side.get(key, None if is_default_class else ...)

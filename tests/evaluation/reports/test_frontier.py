@@ -74,12 +74,11 @@ def test_a_sweep_is_every_combination_after_the_models_own_sampler():
             sweep.samplers(Sampler(), bad)
 
 
-@pytest.mark.parametrize(
-    "change", [{"judge": "openai-community/gpt2"}, {"length": 64}, {"samples": 8}, {"data": "mine"}]
-)
-def test_published_points_appear_only_under_the_papers_protocol(change):
+def test_published_points_appear_only_under_the_papers_protocol():
     assert {"ELF-B (published)", "Duo+DCD (published)"} <= set(legend(run()))
-    assert not any("published" in label for label in legend(run(replace(PAPER, **change))))
+    assert not any("published" in label for label in legend(run(replace(PAPER, length=64))))
+    for change in {"judge": "openai-community/gpt2"}, {"samples": 8}, {"data": "mine"}:
+        assert not published.published(replace(PAPER, **change))
 
 
 @pytest.mark.parametrize(
@@ -115,14 +114,17 @@ def test_each_release_is_tested_by_the_papers_protocol(experiment, samples, figu
     )
 
 
-def test_frontier_compares_runs_at_matched_entropy(capsys):
+def test_frontier_compares_runs_at_matched_entropy(capsys, monkeypatch):
+    figures = plots.draw([run(), run(factor=2)])
+    assert set(figures) == {"frontier", "steps", "seconds", "passes"}
+    monkeypatch.setattr(plots, "draw", lambda _: {"frontier": figures["frontier"]})
     run().save(Path("one")), run(factor=2).save(Path("two $"))
     elf("frontier", "one", "two $", "--entropy", 5.3, 5.0, "--output", "out")
     rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in capsys.readouterr().out.splitlines()]
     assert ["one", "50.0", "–"] in rows and ["two $", "100.0", "–"] in rows
     assert ["one", "guidance=2", "25.00", "5.200", "1", "5e+06 + unknown earlier", "2e+12", ""] in rows
     assert {path.name for path in Path("out").iterdir()} == {
-        *(f"{plot}.{kind}" for plot in ("frontier", "steps", "seconds", "passes") for kind in ("png", "pdf", "svg")),
+        *(f"frontier.{kind}" for kind in ("png", "pdf", "svg")),
         *(f"comparison.{kind}" for kind in ("md", "csv", "tex")),
     }
 

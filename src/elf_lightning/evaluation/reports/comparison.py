@@ -31,24 +31,24 @@ def compare(
 
     `others` are files of other systems' outputs, and `train` the texts that those must not copy.
     """
-    own = _on_common_ground([run.report for run in runs])
-    runs = [run._replace(report=report) for run, report in zip(runs, own, strict=True)]
-    _require_comparable(own)
-    protocol = own[0].protocol
+    singles = _on_common_ground([run.report for run in runs])
+    runs = [run._replace(report=report) for run, report in zip(runs, singles, strict=True)]
+    _require_comparable(singles)
+    protocol = singles[0].protocol
     require(protocol.judge or not entropies, "--entropy compares Gen. PPL, and these runs were scored without a judge.")
     samples = next(filter(None, map(Run.samples_file, runs)), None) if protocol.task == "pairs" else None
     references = read_column(samples, None, "reference") if samples else []
-    outputs = _read_others(others, {report.name for report in own}, samples, protocol.task)
+    outputs = _read_others(others, {report.name for report in singles}, samples, protocol.task)
     scored = _score_others(outputs, runs, references, train)
-    reports = over_training_seeds(own) + scored
-    found = [
+    reports = over_training_seeds(singles) + scored
+    candidates = [
         tables.runs_table(reports),
         tables.settings_table(reports),
         tables.matched_table(reports, entropies) if protocol.judge else None,
         tables.steps_table(reports) if any("steps" in report.varied for report in reports) else None,
         _bootstrap(runs, scored, outputs, references),
     ]
-    parts, figures = [table for table in found if table], plots.draw(reports)
+    parts, figures = [table for table in candidates if table], plots.draw(reports)
     plots.save(figures, folder, ("png", "pdf", "svg"))
     write_text(folder / "comparison.md", "\n\n".join(table.markdown() for table in parts) + "\n")
     write_text(folder / "comparison.tex", "\n\n".join(table.latex() for table in parts) + "\n")

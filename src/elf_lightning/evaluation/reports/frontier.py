@@ -12,12 +12,12 @@ from elf_lightning.evaluation.reports.report import Point, Report
 def swept_curves(report: Report) -> dict[str, list[Point]]:
     """A run's curves, by the settings that tell them apart. Points left over from another grid form their own."""
     curves = report.curves(report.along)
-    found = {name: points for name, points in curves.items() if len(points) > 1}
+    lines = {name: points for name, points in curves.items() if len(points) > 1}
     rest = replace(report, points=[points[0] for points in curves.values() if len(points) == 1])
-    if not found or len(rest.points) < 2:
+    if not lines or len(rest.points) < 2:
         return curves
     fixed = [name for name in report.varied if name != rest.along]
-    return found | {label(points[0].sampler, fixed): points for points in rest.curves(rest.along).values()}
+    return lines | {label(points[0].sampler, fixed): points for points in rest.curves(rest.along).values()}
 
 
 def frontier_curves(reports: Sequence[Report]) -> dict[str, list[Point]]:
@@ -44,18 +44,18 @@ def _sound(points: Sequence[Point]) -> list[Point]:
 
 def gen_ppl_at(points: Sequence[Point], entropy: float) -> float | None:
     """Interpolate log Gen. PPL between neighbouring points of a curve. None outside the entropies it reached."""
-    found = [point.figures["gen_ppl"] for point in _sound(points) if point.figures["entropy"] == entropy]
+    values = [point.figures["gen_ppl"] for point in _sound(points) if point.figures["entropy"] == entropy]
     for pair in pairwise(points):
         if len(_sound(pair)) == 2:
             (x0, y0), (x1, y1) = sorted((p.figures["entropy"], math.log(p.figures["gen_ppl"])) for p in pair)
             if x0 < entropy < x1:
-                found.append(math.exp(y0 + (y1 - y0) * (entropy - x0) / (x1 - x0)))
-    return min(found, default=None)
+                values.append(math.exp(y0 + (y1 - y0) * (entropy - x0) / (x1 - x0)))
+    return min(values, default=None)
 
 
 def matched_entropies(curves: dict[str, list[Point]]) -> list[float]:
     """Three entropies in the range that all curves reach. Where they share none, five over all of them."""
-    reached = [own for points in curves.values() if len(own := [p.figures["entropy"] for p in _sound(points)]) > 1]
+    reached = [span for points in curves.values() if len(span := [p.figures["entropy"] for p in _sound(points)]) > 1]
     if not reached:
         return []
     low, high, count = max(map(min, reached)), min(map(max, reached)), 3

@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from elf_lightning.weights.fingerprint import differing
+
 SamplerSettings = Mapping[str, Any]
 
 
 def varied(samplers: Sequence[SamplerSettings]) -> list[str]:
     """The settings in which these samplers differ."""
-    names = dict.fromkeys(name for sampler in samplers for name in sampler)
-    return [name for name in names if any(sampler.get(name) != samplers[0].get(name) for sampler in samplers)]
+    return list(differing(samplers))
 
 
 def label(sampler: SamplerSettings, names: Sequence[str]) -> str:

@@ -7,14 +7,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tabulate import LATEX_ESCAPE_RULES, tabulate
+
 # What a line of LaTeX's article class holds in \footnotesize. The gap between two columns counts as one.
 _PAGE_CHARACTERS = 72
-_LATEX = {
-    **{mark: "\\" + mark for mark in "&%$#_{}"},
-    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "±": r"$\pm$", "–": "--"},
-    "†": r"$^\dagger$",
-}
+# What tabulate leaves unescaped. At the start of a row, LaTeX would read [ and * as options of the line break before.
+_MORE_LATEX = {"|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}", "±": r"$\pm$", "–": "--", "†": r"$^\dagger$"}
 
 
 def _as_text(text: str) -> str:
@@ -30,13 +28,11 @@ class Table:
     notes: Sequence[str] = ()
 
     def text(self) -> str:
-        widths = [max(map(len, column)) for column in zip(self.header, *self.rows, strict=True)]
-        return self._with_bars(widths)
+        return "\n\n".join([tabulate(self.rows, self.header, "github", disable_numparse=True), *self.notes])
 
-    def markdown(self, aligned: bool = True) -> str:
-        header, *rows = ([_as_text(cell) for cell in line] for line in (self.header, *self.rows))
-        escaped = Table(header, rows, [_as_text(note) for note in self.notes])
-        return escaped.text() if aligned else escaped._with_bars([3] * len(header))
+    def markdown(self) -> str:
+        header, notes, *rows = (list(map(_as_text, line)) for line in (self.header, self.notes, *self.rows))
+        return Table(header, rows, notes).text()
 
     def latex(self) -> str:
         """With booktabs' rules. Columns that would run off the page go on in another `tabular` below."""
@@ -50,27 +46,23 @@ class Table:
         first = ("" if heading else corner, *names)
         blocks = [[first]]
         for column in columns:
-            if len(blocks[-1]) > 1 and sum(max(map(len, own)) + 1 for own in (*blocks[-1], column)) > _PAGE_CHARACTERS:
+            if len(blocks[-1]) > 1 and sum(max(map(len, c)) + 1 for c in (*blocks[-1], column)) > _PAGE_CHARACTERS:
                 blocks.append([first])
             blocks[-1].append(column)
         parts = filter(None, [_latex(heading), *map(_tabular, blocks), _latex(" ".join(notes))])
         body = "".join(f"\\noindent {part}\\par\\medskip\n" for part in parts)
         return "{\\footnotesize\\setlength{\\tabcolsep}{3pt}\n" + body + "}"
 
-    def _with_bars(self, widths: list[int]) -> str:
-        lines = [self.header, ["-" * max(1, width) for width in widths], *self.rows]
-        table = "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
-        return "\n\n".join([table, *self.notes])
-
 
 def _tabular(columns: Sequence[Sequence[str]]) -> str:
-    header, *rows = (" & ".join(map(_latex, line)) + r" \\" for line in zip(*columns, strict=True))
-    begin = rf"\begin{{tabular}}{{l{'r' * (len(columns) - 1)}}}"
-    return "\n".join([begin, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"])
+    header, *rows = ([" ".join(cell.split()) for cell in line] for line in zip(*columns, strict=True))
+    alignment = ["left", *["right"] * (len(columns) - 1)]
+    table = tabulate(rows, header, "latex_booktabs", disable_numparse=True, colalign=alignment)
+    return table.translate(str.maketrans(_MORE_LATEX))
 
 
 def _latex(text: str) -> str:
-    return "".join(_LATEX.get(character, character) for character in " ".join(text.split()))
+    return " ".join(text.split()).translate(str.maketrans(LATEX_ESCAPE_RULES | _MORE_LATEX))
 
 
 def spreadsheet(rows: Iterable[Iterable[Any]]) -> str:

@@ -16,11 +16,11 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentF
 
 from elf_lightning.evaluation.metrics.scores import title
 from elf_lightning.evaluation.reports.frontier import cost_curves, swept_curves
+from elf_lightning.evaluation.reports.label_placement import Label, place_labels
 from elf_lightning.evaluation.reports.labels import label, varied
-from elf_lightning.evaluation.reports.placing import Label, place_labels
 from elf_lightning.evaluation.reports.published import published
 from elf_lightning.evaluation.reports.report import Point, Report
-from elf_lightning.evaluation.reports.styles import look_of
+from elf_lightning.evaluation.reports.styles import style_of
 from elf_lightning.evaluation.reports.tables import overlap_notes, spread_notes
 from elf_lightning.runtime.atomic import replacing
 
@@ -124,7 +124,7 @@ def _curves(axes: Axes, reports: Sequence[Report], x: str, y: str) -> list[Label
         curves = cost_curves(report) if x in _COSTS else report.curves(report.along)
         curves = swept_curves(report) if x == report.entropy else curves
         for index, (settings, curve) in enumerate(curves.items()):
-            colour, marker, dashes = look_of([own.family for own in reports], number, index)
+            colour, marker, dashes = style_of([other.family for other in reports], number, index)
             points = [point for point in curve if y in point.figures]
             name = f"{report.title if len(reports) > 1 or not settings else ''} {settings}".strip()
             name = " " + "\n ".join(textwrap.wrap(name, 36))  # the space keeps a name that starts with "_" listed

@@ -65,5 +65,5 @@ def paper_figures(protocol: Protocol, system: str | None, sampler: SamplerSettin
     unused = ("candidates", "noise_scale", "nucleus", *["temperature"] * (protocol.task == "text"))  # off at 1
     if any(sampler.get(name, 1) != 1 for name in unused):
         return {}
-    found = (p.figures for p in published(protocol) if p.system == system and p.sampler.items() <= sampler.items())
-    return {name: value for name, value in next(found, {}).items() if name != "passes"}
+    matches = (p.figures for p in published(protocol) if p.system == system and p.sampler.items() <= sampler.items())
+    return {name: value for name, value in next(matches, {}).items() if name != "passes"}

@@ -70,10 +70,10 @@ class Point:
     def over_seeds(sampler: SamplerSettings, runs: list[Figures], real: Figures) -> "Point":
         names = [name for name in in_order(runs[0]) if all(isinstance(run.get(name), int | float) for run in runs)]
         values = {name: [run[name] for run in runs] for name in names}
-        errors = {name: stdev(own) / math.sqrt(len(own)) for name, own in values.items() if len(own) > 1}
-        figures = {name: fmean(own) for name, own in values.items()}
-        found = list(dict.fromkeys(mark for run in runs for mark in marks(run, real)))
-        return Point(sampler, figures, errors, bool(found), found)
+        errors = {name: stdev(column) / math.sqrt(len(column)) for name, column in values.items() if len(column) > 1}
+        figures = {name: fmean(column) for name, column in values.items()}
+        reasons = list(dict.fromkeys(mark for run in runs for mark in marks(run, real)))
+        return Point(sampler, figures, errors, bool(reasons), reasons)
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ class Report:
     def along(self) -> str | None:
         """The setting that varies along a curve: the number with the most values, and `steps` only if it is alone."""
         values = {name: {point.sampler.get(name) for point in self.points} for name in self.varied}
-        numbers = [name for name, own in values.items() if all(type(value) in (int, float) for value in own)]
+        numbers = [name for name, options in values.items() if all(type(value) in (int, float) for value in options)]
         return max(reversed(numbers), key=lambda name: (name != "steps", len(values[name])), default=None)
 
     @property

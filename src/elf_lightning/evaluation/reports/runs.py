@@ -42,7 +42,7 @@ def samples_name(label: str, seed: int, seeds: Sequence[int]) -> str:
 
 def find_runs(paths: Sequence[Path]) -> list[Run]:
     """Each path is a report, a folder that holds one, or a folder of such folders. Each run gets a name of its own."""
-    found: dict[Path, tuple[str, Path]] = {}
+    named: dict[Path, tuple[str, Path]] = {}
     for path in paths:
         files = [path] if path.is_file() else list(_reports_under(path))
         require(files, f"{path} holds no {REPORT}. `elf fit` and `elf validate` write one.")
@@ -50,16 +50,16 @@ def find_runs(paths: Sequence[Path]) -> list[Run]:
             shown = file.parent if file.name == REPORT else file.with_suffix("")
             whole = Path(os.path.abspath(shown))  # noqa: PTH100 (a link keeps the name that the user gave it)
             name = shown.relative_to(path).as_posix() if path in shown.parents else whole.name
-            found.setdefault(file.resolve(), (name, whole))
-    names = [name for name, _ in found.values()]
+            named.setdefault(file.resolve(), (name, whole))
+    names = [name for name, _ in named.values()]
     # Runs of one name are told apart by their paths, from where those part.
-    alike = {file: whole for file, (name, whole) in found.items() if names.count(name) > 1}
+    alike = {file: whole for file, (name, whole) in named.items() if names.count(name) > 1}
     shared = os.path.commonpath([whole.parent for whole in alike.values()]) if alike else ""
     runs = []
-    for file, (name, _) in found.items():
+    for file, (name, _) in named.items():
         run = load_run(file, alike[file].relative_to(shared).as_posix() if file in alike else name)
         beside = sorted(file.parent.glob(f"{EVALUATIONS}/*/{REPORT}")) if file.name == REPORT else []
-        runs += [run, *_comparable_evaluations(run.report, [other for other in beside if other.resolve() not in found])]
+        runs += [run, *_comparable_evaluations(run.report, [other for other in beside if other.resolve() not in named])]
     return runs
 
 
@@ -114,7 +114,7 @@ def over_training_seeds(reports: Sequence[Report]) -> list[Report]:
     joined = [_joined(group) if len(group) > 1 else group[0] for group in groups]
     names = [report.name for report in joined]
     return [
-        report if names.count(report.name) == 1 else replace(report, name=", ".join(own.name for own in group))
+        report if names.count(report.name) == 1 else replace(report, name=", ".join(member.name for member in group))
         for report, group in zip(joined, groups, strict=True)
     ]
 
@@ -125,9 +125,9 @@ def _joined(group: list[Report]) -> Report:
         names = [name for name in twins[0].figures if all(name in point.figures for point in twins)]
         values = {name: [point.figures[name] for point in twins] for name in names}
         marks = list(dict.fromkeys(mark for point in twins for mark in point.marks))
-        means, spreads = ({name: summary(own) for name, own in values.items()} for summary in (fmean, stdev))
+        means, spreads = ({name: summary(column) for name, column in values.items()} for summary in (fmean, stdev))
         points.append(Point(twins[0].sampler, means, spreads, any(point.collapsed for point in twins), marks))
-    unseeded = [re.sub(r"(?:^|[-_/ ,.])(?:seed|s)[-_=]?\d+", "", report.name).lstrip("/") for report in group]
+    unseeded = [re.sub(r"(?:^|[-_/ ,.])(?:seed|s)[-_=]?\d+", "", report.name).lstrip("/ ") for report in group]
     shared = os.path.commonprefix(unseeded)  # noqa: RUF071 (of names, not of paths)
     name = re.sub(r"(?:(?:^|[-_/ ,.])(?:seed|s))?[-_/ =]*$", "", shared) or group[0].family
     trained_share = max(report.trained_share for report in group)

@@ -9,19 +9,19 @@ _COLOURS, _MARKERS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#5
 _DASHES = ("-", "--", "-.", ":")
 
 
-class Look(NamedTuple):
+class Style(NamedTuple):
     colour: str
     marker: str
     dashes: str
 
 
-def look_of(families: Sequence[str], run: int, curve: int) -> Look:
+def style_of(families: Sequence[str], run: int, curve: int) -> Style:
     """`families` holds every run's. Among several families a colour stands for one, so a student has its teacher's."""
     counts = Counter(families)
     number = run if len(families) > 1 else curve
     colour, dashes = number, number // len(_COLOURS) if len(families) > 1 else 0
     if 1 < len(counts) <= len(_COLOURS) and max(counts.values()) <= len(_DASHES):
         colour, dashes = list(counts).index(families[run]), families[:run].count(families[run])
-    return Look(
+    return Style(
         _COLOURS[colour % len(_COLOURS)], _MARKERS[number % len(_MARKERS)], _DASHES[(dashes + curve) % len(_DASHES)]
     )

@@ -176,8 +176,8 @@ def _costs_table(reports: Sequence[Report]) -> Table:
 
 def bootstrap_table(reports: Sequence[Report], intervals: Sequence[dict[str, Interval]]) -> Table:
     rows = [[report.name] for report in reports]
-    for row, own in zip(rows, intervals, strict=True):
-        for score, margin, p_value in own.values():
+    for row, by_figure in zip(rows, intervals, strict=True):
+        for score, margin, p_value in by_figure.values():
             row += [f"{score:.2f} ± {margin:.2f}", "" if p_value is None else f"{p_value:.3f}"]
     note = (
         f"± is half of the 95% interval over resampled rows, and p tests the difference from {reports[0].name}. "
