@@ -11,7 +11,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from elf_lightning.commands import Parser
+from elf_lightning.commands.parser import Parser
 from elf_lightning.commands.progress import Plan, Progress, has_weights, plan, request_of
 from elf_lightning.commands.sets import SCORING, SeededRun, known_sets, read_set
 from elf_lightning.evaluation.reports.comparison import compare
@@ -23,7 +23,7 @@ from elf_lightning.stages.stage import LAST_REPORT
 from elf_lightning.weights.students import last_student
 
 
-def main(command: str, arguments: Sequence[str]) -> None:
+def parser(command: str) -> Parser:
     parser = Parser(
         command,
         "Train a set of experiments over seeds, and compare them. The same command continues where it stopped. "
@@ -33,7 +33,11 @@ def main(command: str, arguments: Sequence[str]) -> None:
     parser.add_argument("--seeds", nargs="+", type=int, help="The training seeds. Default: the set's own.")
     parser.add_argument("--output", type=Path, help="Default: runs/ and the set's name.")
     parser.add_argument("--dry_run", action="store_true", help="Print the commands that are left, and run none.")
-    options, flags = parser.parse_known_args(arguments)
+    return parser
+
+
+def main(command: str, arguments: Sequence[str]) -> None:
+    options, flags = parser(command).read_known(arguments)
     output = options.output or Path("runs", options.set if options.set in known_sets() else Path(options.set).stem)
     planned = list(read_set(options.set, options.seeds).over_seeds(output, flags))
     if options.dry_run:

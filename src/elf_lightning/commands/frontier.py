@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from elf_lightning.commands import Parser, quiet_transformers
+from elf_lightning.commands import quiet_transformers
+from elf_lightning.commands.parser import Parser
 from elf_lightning.commands.score import add_texts, read_named_texts
+from elf_lightning.evaluation.reports.comparison import compare
+from elf_lightning.evaluation.reports.runs import find_runs, is_report
 from elf_lightning.runtime.errors import require
 
 
-def main(command: str, arguments: Sequence[str]) -> None:
+def parser(command: str) -> Parser:
     parser = Parser(command, "Compare runs: their frontiers, quality against passes and seconds, and what they cost.")
     parser.add_argument(
         "runs",
@@ -23,11 +26,11 @@ def main(command: str, arguments: Sequence[str]) -> None:
     )
     add_texts(parser, "train", "What the other systems were trained on. Their outputs are checked for copying it.")
     parser.add_argument("--output", type=Path, default=Path("runs/comparison"), help="Default: runs/comparison.")
-    options = parser.parse_args(arguments)
+    return parser
 
-    # Imported here, so that `--help` answers at once.
-    from elf_lightning.evaluation.reports.comparison import compare
-    from elf_lightning.evaluation.reports.runs import find_runs, is_report
+
+def main(command: str, arguments: Sequence[str]) -> None:
+    options, _ = parser(command).read(arguments)
 
     others = [path for path in options.runs if not is_report(path)]
     runs = find_runs([path for path in options.runs if path not in others])

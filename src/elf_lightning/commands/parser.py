@@ -1,5 +1,6 @@
 """The parser of one command: its own options by jsonargparse, and any number of settings beside them."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
 from typing import Any, NoReturn
@@ -9,6 +10,7 @@ from jsonargparse import ArgumentParser, Namespace
 from elf_lightning.runtime.errors import ElfError
 
 WEIGHTS_HELP = "A checkpoint, a run's folder, an exported folder, a hub name, or one of the authors' checkpoints."
+_WRONG_TYPE = r"--\1 must be of the type \2, not"
 
 
 class Parser(ArgumentParser):
@@ -36,14 +38,14 @@ class Parser(ArgumentParser):
         )
 
     def format_help(self, *formatter: Any, **options: Any) -> str:
-        return super().format_help(*formatter, **options) + "".join(
-            dict.fromkeys(section.help() for section in self.settings())
-        )
+        usage = re.sub(r"\s+\(default:\s+(null|False|\[\])\)", "", super().format_help(*formatter, **options))
+        return usage + "".join(dict.fromkeys(section.help() for section in self.settings()))
 
     def setting_flags(self) -> list[str]:
         return list(dict.fromkeys(flag for section in self.settings() for flag in section.flags()))
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        message = re.sub(r"""Parser key "(\w+)":\s+Expected a <class '(\w+)'>. Got value:""", _WRONG_TYPE, message)
         raise ElfError(f"{' '.join(message.split()).rstrip('.')}. See `{self.prog} --help`.")
 
     def read(self, arguments: Sequence[str], sections: Sequence[str] = ()) -> tuple[Namespace, list[tuple[str, str]]]:

@@ -22,7 +22,7 @@ def parser(command: str) -> Parser:
     add = parser.add_argument
     add("file", type=Path, help="The outputs: JSON Lines, another table, or one text on each line.")
     add("--column", help="Their column in a table. Default: generated.")
-    add("--references", type=Path, action="append", metavar="FILE", help="One for each output. May be repeated.")
+    add("--references", action="append", metavar="FILE", help="One for each output. May be repeated.")
     add("--reference_column", help="Their column in a table. Default: target.")
     add_texts(parser, "real", "Held-out real texts. Adds MAUVE and `collapsed`.")
     add_texts(parser, "train", "Training texts. Adds the share that copies them.")
@@ -38,7 +38,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
 
 def add_texts(parser: Parser, name: str, meaning: str) -> None:
     """A flag for files of texts, and one for their column."""
-    parser.add_argument(f"--{name}", type=Path, action="append", metavar="FILE", help=meaning)
+    parser.add_argument(f"--{name}", action="append", metavar="FILE", help=meaning)
     parser.add_argument(f"--{name}_column", help="Their column in a table. Default: text.")
 
 
@@ -46,8 +46,8 @@ def read_named_texts(options: Namespace, name: str) -> list[str]:
 
     files, column = getattr(options, name) or [], getattr(options, f"{name}_column")
     require(files or not column, f"--{name}_column needs --{name}.")
-    texts = [text for file in files for text in read_column(file, column, "text")]
-    require(not files or any(texts), f"Every text in {', '.join(map(str, files))} is empty.")
+    texts = [text for file in files for text in read_column(Path(file), column, "text")]
+    require(not files or any(texts), f"Every text in {', '.join(files)} is empty.")
     return texts
 
 
@@ -57,7 +57,9 @@ def _figures(options: Namespace) -> Figures:
     real, train = read_named_texts(options, "real"), read_named_texts(options, "train")
     figures: Figures = {}
     if options.references:
-        given = [(file, read_column(file, options.reference_column, "target")) for file in options.references]
+        given = [
+            (file, read_column(file, options.reference_column, "target")) for file in map(Path, options.references)
+        ]
         texts, references = aligned(options.file, texts, given)
         figures |= against_references(texts, *references)
     judge = options.judge or (None if options.references and not real else GPT2_LARGE)
