@@ -28,8 +28,9 @@ STORIES = ["Anna saw her dog.\nSo it ran.", "Tom saw his door.\nSo it shut."]
 def config_for(name, folder="."):
     """A file that chooses this family. Where it has an embedder, that is a small table."""
     embedder = ", embedder: {class_path: GaussianTable, width: 16}" * ("embedder" in FAMILIES[name].defining)
+    network = ", network: {depth: 1, width: 32, heads: 2}" * (name not in WRITERS)  # `smoke` has no part for these
     path = Path(folder, f"{name}.yaml")
-    path.write_text(f"model: {{class_path: {name}{embedder}}}\n")
+    path.write_text(f"model: {{class_path: {name}{embedder}{network}}}\n")
     return str(path)
 
 

@@ -134,7 +134,10 @@ class Evaluator:
             sources = [request["source"] if examples.pairs else literal(request["prompt"]) for request in given]
         records: list[Record] = []
         unfinished.parent.mkdir(parents=True, exist_ok=True)
-        batches = partial(self.pipeline.stream, indices, sources, sampler, seed, self.batch_size, warn=False)
+        # The prompts were cut between tokens, so their last ones are whole.
+        batches = partial(
+            self.pipeline.stream, indices, sources, sampler, seed, self.batch_size, warn=False, heal=False
+        )
         if self._has_graphs_to_build:  # one batch beforehand, so that the first sampler's seconds hold no compilation
             self._has_graphs_to_build = False
             next(batches(), None)

@@ -70,7 +70,7 @@ class Transformer(TokenNetwork):
         return self.unembedding.out_features
 
     def class_of(self, token: int) -> Tensor:
-        return self.unembedding.classes(torch.tensor([token], device=self.device))[0]
+        return self.unembedding.classes(torch.full((1,), token, device=self.device))[0]
 
     def embed(self, classes: Tensor) -> Tensor:
         return F.embedding(classes, self.unembedding.weight) * self.width**0.5

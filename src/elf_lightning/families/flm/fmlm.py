@@ -81,6 +81,7 @@ def fmlm_losses(
     s = time_of(start, student.classes)
     state = noisy_state(student, batch, s, noise, torch.arange(len(batch)))
     diagonal, jumping = rows_where(kind == DIAGONAL), rows_where(kind != DIAGONAL)
+    staying, leaving = (to_device(rows, state.device) for rows in (diagonal, jumping))
     taught: list[tuple[Tensor, Tensor]] = []
     halves: list[tuple[Tensor, Tensor]] = []
     with torch.no_grad():
@@ -88,11 +89,11 @@ def fmlm_losses(
             seen = predict(teacher, batch[diagonal], noisy_state(teacher, batch, s, noise, diagonal), start[diagonal])
             taught = [(torch.ones(len(diagonal)), seen)]
         if len(jumping):
-            halves = _half_jumps(student, batch[jumping], state[jumping], start[jumping], end[jumping])
+            halves = _half_jumps(student, batch[jumping], state[leaving], start[jumping], end[jumping])
     features = predict(student, batch, state, start, end)
     return {
-        "diagonal_loss": _against(student, features[diagonal], batch.in_loss[diagonal], teacher, taught),
-        "jump_loss": _against(student, features[jumping], batch.in_loss[jumping], student, halves),
+        "diagonal_loss": _against(student, features[staying], batch.in_loss[diagonal], teacher, taught),
+        "jump_loss": _against(student, features[leaving], batch.in_loss[jumping], student, halves),
     }
 
 

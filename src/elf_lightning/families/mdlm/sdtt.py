@@ -74,10 +74,10 @@ def sdtt_loss(
     """A masked position's target is the teacher's prediction at the step that reveals it, or else after that step."""
     z = masked_classes(student, batch, masked)
     with torch.no_grad():
-        before, stepped = teacher(z), z.clone()
+        before, stepped, is_revealed = teacher(z), z, to_device(revealed, z.device)
         if revealed.any():
             drawn = draw_classes(teacher.unembedding, at(before, revealed), TokenSampler(), uniform[revealed])
-            stepped[revealed.nonzero(as_tuple=True)] = drawn
-        target = at(torch.where(to_device(revealed, z.device)[..., None], before, teacher(stepped)), masked)
+            stepped = z.masked_scatter(is_revealed, drawn)
+        target = at(torch.where(is_revealed[..., None], before, teacher(stepped)), masked)
     loss = reverse_kl(student.unembedding, at(student(z), masked), teacher.unembedding, target)
     return loss, to_device(masked.sum() + 1e-12, z.device)  # with no mask at all, the mean is 0 and not 0/0
