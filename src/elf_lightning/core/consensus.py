@@ -20,7 +20,11 @@ def consensus(candidates: Sequence[str]) -> int:
 
 
 def pairwise_chrf(texts: Sequence[str]) -> np.ndarray:
-    """sacrebleu's sentence chrF of text i against text j as its reference, for all pairs at once."""
+    """sacrebleu's sentence chrF of text i against text j as its reference, for all pairs at once.
+
+    sacrebleu itself goes pair by pair. For 64 texts of 25 words it took 1.4 s, against 0.007 s here. For 1,024 texts of
+    750 words its 11 ms a pair come to three hours, against 19 s.
+    """
     letters = [list(map(ord, "".join(text.split()))) for text in texts]
     precision, orders = np.zeros((2, len(texts), len(texts)))
     for grams, owners in numbered_ngrams(letters, _ORDERS):

@@ -54,8 +54,8 @@ class Format1(Format):
         return ((line, Example("", text)) for line, text in read_documents(path, whole_file) if text.strip())
 
     def example(self, record: Mapping[str, Any], columns: Sequence[str], place: str) -> Example:
-        found = super().example(record, columns, place)
-        return found if found.ids else found._replace(source=found.source.strip(), target=found.target.strip())
+        read = super().example(record, columns, place)
+        return read if read.ids else read._replace(source=read.source.strip(), target=read.target.strip())
 
     def is_tokenised(self, record: Mapping[str, Any], columns: Sequence[str]) -> bool:
         return SOURCE_IDS in record if len(columns) == 2 else columns[0] not in record and TARGET_IDS in record

@@ -6,6 +6,7 @@ from typing import Any
 
 from elf_lightning.data.preparing.paragraphs import Part, document_parts
 from elf_lightning.data.reading import records
+from elf_lightning.data.reading.columns import has_columns, leaves
 from elf_lightning.data.reading.folders import Listing, list_files
 from elf_lightning.data.reading.lines import aligned_lines, read_documents
 from elf_lightning.data.reading.sources import Example
@@ -67,7 +68,13 @@ class Format:
             return records.flawed(error)
 
     def is_tokenised(self, record: Mapping[str, Any], columns: Sequence[str]) -> bool:
-        return records.is_tokenised(record, columns)
+        """Whether to take the record's ids. They may be another tokenizer's, so the wanted text comes first."""
+        if records.TARGET_IDS not in record or has_columns(record, columns):
+            return False
+        if len(columns) == 2:
+            return records.SOURCE_IDS in record
+        # Beside the ids lies text under another name, which the user should be asked for.
+        return not any(isinstance(value, str) and " " in value for value in leaves(record).values())
 
     def ended(self, ids: list[int], eos: int) -> list[int]:
         """One side of a tokenised pair. The authors' recipe leaves out the EOS, which sampling adds."""
@@ -79,7 +86,7 @@ class Format:
     def held_out_from(self, starts: Sequence[int], part_starts: Sequence[int], examples: int, tokens: int) -> int:
         """The first held-out token, given where the last examples start and, for text, the last parts."""
         most = tokens // 20
-        whole, finer = (next((at for at in own if at >= tokens - most), tokens) for own in (starts, part_starts))
+        whole, finer = (next((at for at in cuts if at >= tokens - most), tokens) for cuts in (starts, part_starts))
         if not part_starts:  # even a few pairs get one to be validated on
             return min(whole, starts[-1]) if starts and examples > 1 else whole
         # A document is split only where it is too large to hold out, and those after it amount to little.

@@ -14,9 +14,10 @@ from elf_lightning import Pipeline, TextDataModule
 from elf_lightning.data.reading.grammar import Stories
 from elf_lightning.evaluation.examples import copy_finder
 from elf_lightning.evaluation.metrics import copying
-from elf_lightning.evaluation.metrics import real_text as realism
 from elf_lightning.evaluation.metrics.judge import Judge
 from elf_lightning.evaluation.metrics.marks import marks
+from elf_lightning.evaluation.metrics.real_text import RealTextReference
+from elf_lightning.evaluation.metrics.self_bleu import self_bleu
 from elf_lightning.evaluation.reports.report import Point, Protocol, Report
 from tests.running import elf, fit, records
 
@@ -45,7 +46,7 @@ def test_cheats_are_marked_and_held_out_text_is_not():
     stories = [example.target for example in Stories(2000).examples()]
     real, pool, train = stories[:COUNT], stories[COUNT : 2 * COUNT + 16], stories[3 * COUNT :]
     judge = Judge("distilbert/distilgpt2")
-    reference = realism.RealTextReference(real, judge.score(real), COUNT, copying.TextCorpus(train).copied_share)
+    reference = RealTextReference(real, judge.score(real), COUNT, copying.TextCorpus(train).copied_share)
     points = []
     for name, (texts, mark) in cheats(train, random.Random(0)).items():
         judged = judge.score(texts) if mark == "low MAUVE" else []
@@ -61,7 +62,7 @@ def test_cheats_are_marked_and_held_out_text_is_not():
 @given(st.lists(st.lists(st.sampled_from("abc"), max_size=9).map(" ".join), min_size=2, max_size=5))
 def test_self_bleu_is_sacrebleus_against_the_other_texts(texts):
     right = fmean(sentence_bleu(text, texts[:i] + texts[i + 1 :]).score for i, text in enumerate(texts))
-    assert realism.self_bleu(texts) == pytest.approx(right)
+    assert self_bleu(texts) == pytest.approx(right)
 
 
 @given(st.integers(0, 440), st.integers(10, 60), st.booleans())

@@ -67,15 +67,15 @@ class Encoder:
 
     def _documents(self, chunk: list[Example]) -> list[Encoded]:
         room, special = self.layout.length - 1, self.tokenizer.special
-        parts = self.format.parts([example.target for example in chunk], self.tokenizer, room)
+        documents = self.format.parts([example.target for example in chunk], self.tokenizer, room)
         gaps = {gap: self._gap_ids(gap) for gap in set(map(_gap, chunk))}
         encoded = []
-        for example, own in zip(chunk, parts, strict=True):
+        for example, parts in zip(chunk, documents, strict=True):
             if example.ids:
                 ids = np.array(self._checked(example.ids[1]), np.int64)
                 ids = ids[(ids != special.pad) & (ids != special.eos)]
-                own = [Part(ids[start : start + room], None, start > 0) for start in range(0, len(ids), room)]
-            encoded.append(Encoded(example, own, None if example.ids else gaps[_gap(example)]))
+                parts = [Part(ids[start : start + room], None, start > 0) for start in range(0, len(ids), room)]
+            encoded.append(Encoded(example, parts, None if example.ids else gaps[_gap(example)]))
         return encoded
 
     def _gap_ids(self, gap: str | None) -> list[int] | None:

@@ -31,8 +31,8 @@ def hash_spans(tokens: np.ndarray, start: int, ends: np.ndarray) -> np.ndarray:
 def is_among(hashes: np.ndarray, many: np.ndarray) -> np.ndarray:
     """Which of the hashes occur in `many`, which may be larger than the memory."""
     distinct, inverse = np.unique(hashes, return_inverse=True)
-    found = np.zeros(len(distinct), bool)
+    occurs = np.zeros(len(distinct), bool)
     for start in range(0, len(many), _AT_A_TIME):
         block = np.sort(many[start : start + _AT_A_TIME])
-        found |= block[block.searchsorted(distinct).clip(max=len(block) - 1)] == distinct
-    return found[inverse]
+        occurs |= block[block.searchsorted(distinct).clip(max=len(block) - 1)] == distinct
+    return occurs[inverse]

@@ -45,31 +45,31 @@ class _Span(NamedTuple):
 def document_parts(documents: Sequence[str], tokenizer: Tokenizer, room: int) -> list[list[Part]]:
     """Each document's paragraphs. One of more than `room` tokens comes in sentences, else lines, else runs of words."""
     paragraphs = [_split(document, _PARAGRAPHS) for document in documents]
-    texts = [text for own in paragraphs for text in own]
+    texts = [text for document in paragraphs for text in document]
     spans = iter(_encode(texts, [True] * len(texts), tokenizer))
     return [
         [
             Part(np.array(span.ids, np.int64), hash_text(span.text), number > 0)
-            for _ in own
+            for _ in document
             for number, span in enumerate(_fit(next(spans), _FINER_BREAKS, tokenizer, room))
             if span.ids
         ]
-        for own in paragraphs
+        for document in paragraphs
     ]
 
 
 def _split(text: str, breaks: re.Pattern[str]) -> list[str]:
-    cuts = [0, *(found.end() for found in breaks.finditer(text)), len(text)]
+    cuts = [0, *(match.end() for match in breaks.finditer(text)), len(text)]
     return [text[start:end] for start, end in pairwise(cuts) if end > start]
 
 
 def _encode(texts: list[str], starts_line: list[bool], tokenizer: Tokenizer) -> list[_Span]:
     """Such that the ids of neighbouring texts can be joined."""
     readable = texts if tokenizer.is_lossless else [text.strip() for text in texts]
-    encoded = {
-        kind: iter(tokenizer.encode([t for t, own in zip(readable, starts_line, strict=True) if own == kind], not kind))
-        for kind in set(starts_line)
-    }
+    encoded = {}
+    for kind in set(starts_line):
+        of_this_kind = [text for text, starts in zip(readable, starts_line, strict=True) if starts == kind]
+        encoded[kind] = iter(tokenizer.encode(of_this_kind, inside=not kind))
     return [_Span(text, kind, next(encoded[kind])) for text, kind in zip(texts, starts_line, strict=True)]
 
 

@@ -14,9 +14,9 @@ def fold(name: str) -> str:
 
 def match(names: Sequence[str], wanted: str, place: str) -> str | None:
     """The one name that means `wanted`: spelled exactly so, else in another case."""
-    found = [name for name in names if name == wanted] or [name for name in names if fold(name) == fold(wanted)]
-    require(len(found) < 2, f"{place}: the column '{wanted}' appears more than once.")
-    return found[0] if found else None
+    matches = [name for name in names if name == wanted] or [name for name in names if fold(name) == fold(wanted)]
+    require(len(matches) < 2, f"{place}: the column '{wanted}' appears more than once.")
+    return matches[0] if matches else None
 
 
 def missing_column(place: str, wanted: str, present: Sequence[str]) -> ElfError:
@@ -26,10 +26,10 @@ def missing_column(place: str, wanted: str, present: Sequence[str]) -> ElfError:
 
 def leaves(record: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """The record's values, with nested ones under dotted names."""
-    found: dict[str, Any] = {}
+    cells: dict[str, Any] = {}
     for name, value in record.items():
-        found |= leaves(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value}
-    return found
+        cells |= leaves(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value}
+    return cells
 
 
 def has_columns(record: Mapping[str, Any], columns: Sequence[str]) -> bool:
@@ -50,10 +50,10 @@ def pick(record: Mapping[str, Any], columns: Sequence[str], place: str) -> list[
     """The text in each column. A dot reaches into a nested column. Null and mere white space are empty."""
     cells, texts = leaves(record), []
     for column in columns:
-        found = column if column in cells else match(list(cells), column, place)
-        if found is None:
+        name = column if column in cells else match(list(cells), column, place)
+        if name is None:
             raise missing_column(place, column, list(cells))
-        value = cells[found]
+        value = cells[name]
         if value is None or type(value) is int:
             value = "" if value is None else str(value)
         if not isinstance(value, str):

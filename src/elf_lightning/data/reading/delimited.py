@@ -84,7 +84,7 @@ def _find_header(path: Path, columns: Sequence[str]) -> _Header:
     absent = next(column for column in columns if fold(column) not in map(fold, cells))
     example = "--data.source_column 1 --data.target_column 2" if len(columns) == 2 else "1"
     require(
-        len(columns) < 2 or any(len(own) > 1 for _, own in candidates),
+        len(columns) < 2 or any(len(row) > 1 for _, row in candidates),
         f"{path} has one text a line, and a pair needs two. Name the file of its targets with --data.train_targets, "
         "--data.validation_targets or --data.test_targets.",
     )

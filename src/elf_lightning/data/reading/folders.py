@@ -38,9 +38,9 @@ def split_in(name: str) -> str | None:
 
 def choose_split(present: Sequence[str], wanted: str, name: str) -> str:
     """Which split of a saved or a hub set serves `wanted`: that of its name, one such as "dev", or the only one."""
-    found = [wanted] if wanted in present else [split for split in present if split_in(split) == wanted] or present
-    require(len(found) == 1, f"{name} has no single {wanted} split. Its splits are: {', '.join(present)}.")
-    return found[0]
+    fits = [wanted] if wanted in present else [split for split in present if split_in(split) == wanted] or present
+    require(len(fits) == 1, f"{name} has no single {wanted} split. Its splits are: {', '.join(present)}.")
+    return fits[0]
 
 
 def is_glob(path: Path) -> bool:

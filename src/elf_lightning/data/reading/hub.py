@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 
 from huggingface_hub import HfApi, errors
 from lightning.pytorch.utilities import rank_zero_info
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
 from elf_lightning.data.formats import Format
 from elf_lightning.data.reading.files import SavedSet, numbered_examples, saved_splits
@@ -23,8 +23,6 @@ from elf_lightning.runtime.hub import find_cause, is_outage, limit_waiting
 
 _NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::([^@#]+))?(?:@([^#]+))?(?:#(.+))?")
 _COMMIT = re.compile(r"[0-9a-f]{40}")
-#: The seconds between the attempts at one file. The hub's client makes its own, quicker ones in each.
-_PAUSES = (5, 30, 120)
 _Shard = Callable[[], Iterator[Example]]
 
 
@@ -121,19 +119,16 @@ class HubSource(Source):
     def _patiently(self, read: Callable[[], Iterator[Any]]) -> Iterator[Any]:
         """What `read` yields. After an outage it is called again, and goes on where it was."""
         done = 0
-        for pause in (*_PAUSES, None):
-            try:
-                for item in islice(read(), done, None):
-                    yield item
-                    done += 1
-                return
-            except ElfError:
-                raise
-            except Exception as error:  # the errors of the hub client and of `datasets` share no narrower type
-                if pause is None or not is_outage(error) or find_cause(error, errors.OfflineModeIsEnabled):
-                    raise self._unreadable(error) from error
-                rank_zero_info(f"Reading {self.name} failed ({first_line(error)}). Trying again in {pause} s.")
-                time.sleep(pause)
+        try:
+            for attempt in _retrying(self.name):
+                with attempt:
+                    for item in islice(read(), done, None):
+                        yield item
+                        done += 1
+        except ElfError:
+            raise
+        except Exception as error:  # the errors of the hub client and of `datasets` share no narrower type
+            raise self._unreadable(error) from error
 
     def _unreadable(self, error: Exception) -> ElfError:
         if find_cause(error, errors.GatedRepoError):
@@ -151,3 +146,18 @@ class HubSource(Source):
         return ElfError(
             f"'{self.name}' is no local file, and its {self.split} split cannot be read from the hub: {cause}"
         )
+
+
+def _retrying(name: str) -> Retrying:
+    """Pauses of 5, 25 and 125 seconds. The hub's client makes its own, quicker attempts in each of these."""
+
+    def may_pass(error: BaseException) -> bool:
+        is_final = not isinstance(error, Exception) or find_cause(error, ElfError, errors.OfflineModeIsEnabled)
+        return is_outage(error) and not is_final
+
+    def announce(state: Any) -> None:
+        cause = first_line(state.outcome.exception())
+        rank_zero_info(f"Reading {name} failed ({cause}). Trying again in {state.upcoming_sleep:.0f} s.")
+
+    wait, retry = wait_exponential(5, exp_base=5), retry_if_exception(may_pass)
+    return Retrying(stop=stop_after_attempt(4), wait=wait, retry=retry, before_sleep=announce, reraise=True)

@@ -86,9 +86,9 @@ def aligned_lines(path: Path, keep_spaces: bool = False) -> Iterator[str]:
             yield part.rstrip("\r\n" if keep_spaces and not part.isspace() else None)
 
 
-def read_parts(path: Path, most: int = _PART_CHARACTERS) -> Iterator[str]:
-    """The whole text, in parts of at most one line and `most` characters."""
-    return (line for _, line in _read(path, most))
+def read_parts(path: Path) -> Iterator[str]:
+    """The whole text, in parts of at most one line and a million characters."""
+    return (line for _, line in _read(path, _PART_CHARACTERS))
 
 
 def read_documents(path: Path, whole_file: bool) -> Iterator[tuple[int, str]]:

@@ -3,22 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from elf_lightning.data.reading.columns import has_columns, leaves, pick
+from elf_lightning.data.reading.columns import pick
 from elf_lightning.data.reading.sources import Example
 from elf_lightning.runtime.errors import ElfError
 
 #: The columns of the authors' tokenised sets.
 SOURCE_IDS, TARGET_IDS = "condition_input_ids", "input_ids"
-
-
-def is_tokenised(record: Mapping[str, Any], columns: Sequence[str]) -> bool:
-    """Whether to take the record's ids. They may be another tokenizer's, so the wanted text comes first."""
-    if TARGET_IDS not in record or has_columns(record, columns):
-        return False
-    if len(columns) == 2:
-        return SOURCE_IDS in record
-    # Beside the ids lies text under another name, which the user should be asked for.
-    return not any(isinstance(value, str) and " " in value for value in leaves(record).values())
 
 
 def tokenised_example(record: Mapping[str, Any], columns: Sequence[str], place: str) -> Example:

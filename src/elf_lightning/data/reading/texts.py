@@ -47,8 +47,8 @@ def _holds_json_lines(path: Path, column: str) -> bool:
     """For a name that does not tell: a pipe full of JSON objects, or a file in which each one has this column."""
     if suffix_of(path) != ".txt" and next(filter(None, aligned_lines(path)), "").startswith("{"):
         with suppress(ElfError):
-            found = [has_columns(record, [column]) for _, record in read_table(path, [column])]
-            return all(found) or not suffix_of(path)
+            has_column = [has_columns(record, [column]) for _, record in read_table(path, [column])]
+            return all(has_column) or not suffix_of(path)
     return False
 
 

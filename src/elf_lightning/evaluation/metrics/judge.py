@@ -65,11 +65,10 @@ class Judge:
         for i, (prompt, continuation) in enumerate(zip(prompts, continuations, strict=True)):
             if continuation.strip():
                 # To the judge, a space belongs to the word after it.
-                own = self._encode(" " * prompt.endswith(" ") + continuation)[: self.limit // 2]
-                before = self._encode(prompt.removesuffix(" "))[len(own) - self.limit :] or [
-                    self.tokenizer.eos_token_id
-                ]
-                rows[i] = _Row(before + own, len(before), len(before + own) - 1, own)
+                scored = self._encode(" " * prompt.endswith(" ") + continuation)[: self.limit // 2]
+                before = self._encode(prompt.removesuffix(" "))[len(scored) - self.limit :]
+                before = before or [self.tokenizer.eos_token_id]
+                rows[i] = _Row(before + scored, len(before), len(before + scored) - 1, scored)
         return self._score(rows, len(prompts), torch.device(device))
 
     def _encode(self, text: str) -> list[int]:
@@ -90,9 +89,9 @@ class Judge:
                 # The padding is on the right, where a causal model cannot see it.
                 tokens = pad_sequence([torch.tensor(rows[i].tokens) for i in batch], batch_first=True).to(device)
                 logits = self.model(tokens, attention_mask=torch.ones_like(tokens), use_cache=False).logits
-                for i, ids, own_logits, states in zip(batch, tokens, logits, hidden.pop(), strict=True):
+                for i, ids, row_logits, states in zip(batch, tokens, logits, hidden.pop(), strict=True):
                     first, end, text = rows[i].first, len(rows[i].tokens), rows[i].text
-                    nll = F.cross_entropy(own_logits[first - 1 : end - 1], ids[first:end], reduction="sum")
+                    nll = F.cross_entropy(row_logits[first - 1 : end - 1], ids[first:end], reduction="sum")
                     features = states[rows[i].last].cpu().numpy().copy()
                     scores[i] = TextScore(nll.item(), end - first, entropy(text), features)
         finally:

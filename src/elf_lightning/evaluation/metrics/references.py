@@ -35,18 +35,18 @@ def against_references(texts: Sequence[str], *references: Sequence[str]) -> Figu
 
 def paired_bootstrap(systems: Sequence[Sequence[str]], references: Sequence[str]) -> list[dict[str, Interval]]:
     """BLEU and chrF of each system, over the same 1,000 resamples of the rows."""
-    found: list[dict[str, Interval]] = [{} for _ in systems]
+    intervals: list[dict[str, Interval]] = [{} for _ in systems]
     named: list[tuple[str, Sequence[str]]] = [(str(i), list(map(nfc, texts))) for i, texts in enumerate(systems)]
     references = list(map(nfc, references))
     for name, metric in _metrics([references]).items():
         if name != "bleu_cased":
             _, results = PairedTest(named, {name: metric}, [list(references)], test_type="bs")()
             column: Any = list(results.values())[-1]
-            for own, result in zip(found, column, strict=True):
+            for of_system, result in zip(intervals, column, strict=True):
                 # sacrebleu calls a difference of exactly 0 significant, since no resample exceeds it.
                 is_tied = result.p_value is not None and result.score == column[0].score
-                own[name] = Interval(result.score, float(result.ci), 1.0 if is_tied else result.p_value)
-    return found
+                of_system[name] = Interval(result.score, float(result.ci), 1.0 if is_tied else result.p_value)
+    return intervals
 
 
 def _metrics(references: Sequence[Sequence[str]]) -> dict[str, Any]:

@@ -75,10 +75,10 @@ def encode_in_two_passes(pretrained: Pretrained, batch: Batch, is_dropped: Tenso
     x = torch.zeros(*batch.tokens.shape, pretrained.width, device=device)
     if others.any():
         x = _encode(pretrained, batch.tokens, batch.is_valid & ~is_dropped, is_dropped)
-    kept = batch.is_source & ~is_dropped
-    if len(rows := rows_where(kept.any(1))):
-        end = int(rows_where(kept.any(0))[-1]) + 1
-        is_source, on_device = kept[rows, :end], to_device(rows, device)
+    is_given = batch.is_source & ~is_dropped
+    if len(rows := rows_where(is_given.any(1))):
+        end = int(rows_where(is_given.any(0))[-1]) + 1
+        is_source, on_device = is_given[rows, :end], to_device(rows, device)
         alone = _encode(pretrained, batch.tokens[rows, :end], is_source, ~is_source)
         x[on_device, :end] = torch.where(to_device(is_source, device)[..., None], alone, x[on_device, :end])
     return x
