@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -50,12 +51,15 @@ def test_a_dropped_source_cannot_reach_the_loss(network, denoise_share):
 #: Small models with random weights: (the tokenizer, the model's type, its config).
 BERT = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}
 T5 = {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 2, "num_heads": 2}
+GEMMA = BERT | {"vocab_size": 50257, "num_key_value_heads": 1, "head_dim": 8, "max_position_embeddings": 12}
 KINDS = {
     "t5": (T5_SMALL, T5),
     "umt5": (T5_SMALL, T5),
     "bert": ("distilbert/distilbert-base-uncased", BERT | {"max_position_embeddings": 12}),
     "xlm-roberta": ("distilbert/distilgpt2", BERT | {"max_position_embeddings": 14, "vocab_size": 50257}),
     "gpt2": ("distilbert/distilgpt2", {"n_embd": 16, "n_layer": 2, "n_head": 2, "n_positions": 12}),
+    "opt": ("distilbert/distilgpt2", BERT | {"ffn_dim": 16, "word_embed_proj_dim": 8, "max_position_embeddings": 12}),
+    "t5gemma": ("distilbert/distilgpt2", {"encoder": GEMMA, "decoder": GEMMA}),
 }
 
 
@@ -109,7 +113,7 @@ def test_a_row_embeds_the_same_whichever_rows_are_dropped_beside_it(small, netwo
 def test_any_encoder_is_normalised_and_reads_its_lossless_tokenizer(small, network):
     x = small(network, random_rows(0))
     assert abs(x.mean()) < 0.02 and abs(x.std() - 1) < 0.03
-    assert len(small.statistics) == (2 if small.pretrained.is_t5 else 32)
+    assert len(small.statistics) == (2 if small.pretrained.is_t5 else 2 * small.width) and x.shape[2] == small.width
     tokenizer = Tokenizer.load(small.tokenizer_name).lossless()
     small.check(tokenizer, 12)
     last = small(network, pairs(*(([], [len(tokenizer) - back, 5]) for back in (1, 2))))
@@ -129,9 +133,19 @@ def test_a_layer_can_be_chosen(small, network):
     first, last = (T5Encoder(small.name, 0.0, 1.0, layer) for layer in (1, 2))
     whole = small.raw(network, random_rows(0), torch.zeros(4, dtype=torch.bool))
     assert torch.equal(last(network, random_rows(0)), whole) and error(first(network, random_rows(0)), whole) > 0.1
-    assert last.flops(12) == 2 * first.flops(12)
+    assert last.flops(12) == pytest.approx(2 * first.flops(12), rel=0.1 if small.width == 8 else 0)  # 8: projected
     with pytest.raises(ElfError, match="has 2 blocks"):
         T5Encoder(small.name, layer=3).fetch()
+
+
+def test_a_tokenizer_is_made_of_an_older_models_files_but_never_made_up():
+    from transformers import BertConfig
+
+    BertConfig().save_pretrained("bert")
+    with pytest.raises(ElfError, match=r"no tokenizer\.json"):
+        Tokenizer.load("bert")
+    Path("bert/vocab.txt").write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdefgh", "##a"]))
+    assert Tokenizer.load("bert").encode(["b ca"]) == [[6, 7, 13]]
 
 
 def test_the_byte_tokens_keep_the_rows_that_stored_models_were_trained_on():

@@ -37,7 +37,7 @@ class T5Encoder(Embedder):
 
     @property
     def width(self) -> int:
-        return self.pretrained.config.hidden_size
+        return self.pretrained.width
 
     @property
     def tokenizer_name(self) -> str:
