@@ -108,6 +108,10 @@ def test_prepare_reports_rows_tokens_cuts_and_unknowns(caplog):
     assert "train: 2 rows, 11 tokens, 50.0% of sources cut, 50.0% of targets cut, 9.09% unknown" in caplog.text
 
 
+def test_the_summary_does_not_promise_that_a_model_knows_every_token():
+    assert TextDataModule(["the elephant"]).rows("train").describe() == "1 rows, 3 tokens"
+
+
 def test_held_out_pairs_keep_their_raw_text():
     data = PairDataModule(jsonl("a.jsonl", [{"source": f"s {i}", "target": "Ä"} for i in range(10, 50)]))
     assert len(data.rows("train")) == 38 and len(data.rows("test")) == 2

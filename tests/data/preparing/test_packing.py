@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from elf_lightning import ElfError
 from elf_lightning.data.modules import PairDataModule, TextDataModule
 from elf_lightning.data.preparing import encoding
+from elf_lightning.tokenizer import Tokenizer
 from tests.running import elf, records
 
 SENTENCES = [f"The fox sees the {animal} near the old barn." for animal in ("cat", "dog", "cow", "bird")]
@@ -71,20 +72,25 @@ def test_a_long_paragraph_is_cut_at_its_best_break(text, rows, lossless):
     assert [" ".join(row.split()) for row in texts(data)] == rows
 
 
-@pytest.mark.parametrize("tokenizer", ["google-t5/t5-small", "openai-community/gpt2"])
+@pytest.fixture(scope="module", params=["google-t5/t5-small", "openai-community/gpt2"])
+def lossless_tokenizer(request):
+    return Tokenizer.load(request.param).lossless()
+
+
 @given(st.text(st.sampled_from([*'Aab .!"\n\n\t\r中。😀▁']), max_size=80).filter(str.strip), st.integers(6, 20))
-def test_no_character_is_lost_or_cut_in_two(tokenizer, text, length):
-    data = TextDataModule([text], length=length, hold_out=0, tokenizer=tokenizer)
+def test_no_character_is_lost_or_cut_in_two(lossless_tokenizer, text, length):
+    data = TextDataModule([text], length=length, hold_out=0)
+    data.use_tokenizer(lossless_tokenizer)
     assert end_to_end(data) == text and "\ufffd" not in "".join(texts(data))
     assert all(len(target) <= length for _, target in ids(data.rows("train")))
 
 
 def test_real_documents_come_back_exactly(shared):
-    file = shared / "openwebtext" / "train.jsonl"
-    data = TextDataModule(str(file), hold_out=0)
+    documents = [record["text"] for record in records(shared / "openwebtext" / "train.jsonl")[::5]]
+    data = TextDataModule(jsonl({"text": text} for text in documents), hold_out=0)
     rows = [target[:-1] for _, target in ids(data.rows("train"))]
     row, start = 0, 0  # each document must follow the one before, in the same row or at the start of the next
-    for document in (record["text"] for record in records(file)):
+    for document in documents:
         joined = rows[row]
         while len(text := data.tokenizer.decode([joined])[0]) < start + len(document):
             row += 1

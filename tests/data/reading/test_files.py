@@ -97,7 +97,8 @@ def test_every_form_gives_the_same_pairs_and_rows(name):
 
 def test_a_spreadsheets_file_trains_the_same_weights():
     messy = "\ufeffMy pairs\r\n\r\n" + delimited(header=("Source", "Target"), delimiter=";", lineterminator="\r\n\r\n")
-    job = ["--config", "pairs", "--config", "smoke", "--data.batch_size", 4, *NO_SAMPLES, "--data.train"]
+    job = ["--config", "pairs", "--config", "baselines/ar", "--config", "smoke", *NO_SAMPLES]
+    job += ["--data.batch_size", 4, "--data.train"]
     assert_same_run(fit("a", *job, write("messy.csv", messy)), fit("b", *job, write("clean.jsonl", JSON_LINES)))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from elf_lightning import ElfError
+from elf_lightning import ElfError, Pipeline
 from elf_lightning.data.layout import Layout
 from elf_lightning.data.reading.texts import one_line, read_texts, writes_json_lines
 from tests.running import elf
@@ -55,15 +55,17 @@ def test_a_stated_column_is_used_or_refused_also_in_a_pipe():
             piped(content, column)
 
 
-@pytest.mark.parametrize("name", ["hyp.en", "hyp", "hyp.txt", "hyp.jsonl", "hyp.JSON"])
-def test_what_generate_writes_is_what_score_reads(runs, name, capsys):
+def test_what_generate_writes_is_what_score_reads(runs, capsys, monkeypatch):
+    pipeline = Pipeline.from_pretrained(runs["pairs"])
+    monkeypatch.setattr(Pipeline, "from_pretrained", lambda *_, **__: pipeline)  # loaded once
     job = ["generate", "--weights", runs["pairs"], "--source", "ein Hund", "--source", "Katze sieht Baum"]
     elf(*job)
     Path("printed.txt").write_text(capsys.readouterr().out)
-    elf(*job, "--output", name)
-    elf("score", name, "--references", "printed.txt")
-    assert json.loads(capsys.readouterr().out)["chrf"] == pytest.approx(100)
-    assert Path(name).read_text().startswith('{"id"') == ("json" in name.lower())
+    for name in "hyp.en", "hyp", "hyp.txt", "hyp.jsonl", "hyp.JSON":
+        elf(*job, "--output", name)
+        elf("score", name, "--references", "printed.txt")
+        assert json.loads(capsys.readouterr().out)["chrf"] == pytest.approx(100), name
+        assert Path(name).read_text().startswith('{"id"') == ("json" in name.lower())
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.parquet", "a.jsonl.gz", "a.txt.zst"])

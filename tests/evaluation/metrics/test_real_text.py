@@ -102,7 +102,8 @@ def test_score_holds_any_systems_samples_against_real_text(files, capsys):
 
 
 def test_a_run_is_held_against_its_own_held_out_and_training_text(jobs, monkeypatch):
-    experiment = ["--config", "quickstart", "--config", "smoke", "--data.stories", 1000, "--evaluation.sweep", "{}"]
+    experiment = ["--config", "quickstart", "--config", "baselines/ar", "--config", "smoke", "--data.stories", 1000]
+    experiment += ["--evaluation.sweep", "{}"]
     judge = ["--evaluation.judge", jobs["text"][-1], "--evaluation.num_samples", 32]
     copies, stream = [example.target for example in Stories(32).examples()], Pipeline.stream
 
@@ -119,6 +120,6 @@ def test_a_run_is_held_against_its_own_held_out_and_training_text(jobs, monkeypa
 
 
 def test_text_without_a_judge_gets_the_figures_that_need_none(jobs):
-    run = fit("run", *jobs["text"], "--evaluation.judge", "null")
+    run = fit("run", *jobs["text"], "--config", "baselines/ar", "--evaluation.judge", "null")
     assert {"self_bleu", "copied", "word_entropy"} <= set(names := Report.load(run).figure_names)
     assert "gen_ppl" not in names and (run / "frontier.png").exists()

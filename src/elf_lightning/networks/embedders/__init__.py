@@ -87,12 +87,12 @@ class Embedder(Configurable):
     def measure(self, network: EmbeddedNetwork, batch: Batch) -> None:
         """Take the statistics from the valid positions of these rows."""
         values = torch.cat([self.raw(network, part, _keep_all(part)).cpu()[part.is_valid] for part in batch.split(4)])
-        found = torch.stack([values.mean(), values.std()])
+        measured = torch.stack([values.mean(), values.std()])
         if self.normalises_channels:  # the floor keeps a channel that hardly varies in these rows from blowing up
             spread = values.std(0, correction=0)
-            found = torch.cat([values.mean(0), spread.clamp(min=0.1 * spread.median())])
+            measured = torch.cat([values.mean(0), spread.clamp(min=0.1 * spread.median())])
         # Rounded, so that machines which sum in another order still agree.
-        self.statistics = tuple(float(f"{value:.3g}") for value in found.tolist())
+        self.statistics = tuple(float(f"{value:.3g}") for value in measured.tolist())
 
 
 def _keep_all(batch: Batch) -> Tensor:
