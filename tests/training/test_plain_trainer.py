@@ -91,6 +91,13 @@ def test_a_trainer_that_is_given_more_epochs_keeps_the_average(data):
     assert twice.global_step == 8 and same_weights(initial, model.average.tensors)
 
 
+def test_a_second_trainer_fine_tunes_and_the_model_says_so(data):
+    trainer(max_steps=2).fit(model := new_model(), data)
+    first = model.describe()
+    trainer(max_steps=1).fit(model, data)
+    assert model.describe().origin and model.describe().cost["earlier_operations"] == first.cost["operations"]
+
+
 @pytest.mark.parametrize("make", [EMA, Checkpoints, partial(Generation, num_samples=2), Speed, Bar])
 def test_each_callback_works_alone_and_outside_the_main_thread(data, make):
     own, model = trainer(make(), max_steps=2), new_model()
@@ -130,7 +137,7 @@ def test_any_optimizer_skips_a_step_that_is_not_finite(data, optimizer):
 class Weighted(Objective):
     def __init__(self):
         super().__init__()
-        self.log_scale = nn.Parameter(torch.zeros(1))
+        self.log_scale = nn.Parameter(torch.rand(1))
 
     def forward(self, *arguments):
         losses = super().forward(*arguments)
@@ -139,9 +146,9 @@ class Weighted(Objective):
 
 def test_an_objectives_own_weight_trains_saves_and_resumes(jobs):
     job = [*jobs["pairs"], "--model.objective", f"{__name__}.Weighted", *NO_SAMPLES]
-    fit("run", *job, "--trainer.max_steps", 3)
+    initial = checkpoint(fit("run", *job, "--trainer.max_steps", 1))["state_dict"]["network.objective.log_scale"]
     resumed, unbroken = (checkpoint(fit(name, *job))["state_dict"] for name in ("run", "unbroken"))
-    assert resumed["network.objective.log_scale"] < 0 and same_weights(resumed, unbroken)
+    assert resumed["network.objective.log_scale"] != initial and same_weights(resumed, unbroken)
     assert len(Pipeline.from_pretrained("run")("ein Hund")) == 1
 
 

@@ -1,6 +1,7 @@
 """Random numbers as a function of the seed and a row's number, so that no generator has state to save."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from enum import IntEnum
 
 import numpy as np
@@ -17,6 +18,14 @@ class Purpose(IntEnum):
     SAMPLING = 4
     PROMPTS = 5
     TIMES = 9
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """For making weights, which torch draws from its global generator. The caller's stream goes on untouched."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 def row_rng(purpose: Purpose, seed: int, *index: int) -> np.random.Generator:

@@ -105,6 +105,9 @@ class LanguageModel(StoredModel):
         require(isinstance(data, RowDataModule), "Give the Trainer one of elf_lightning's DataModules.")
         if stage == "fit":
             require_a_row_for_each_rank(self.trainer, data.batch_size)
+            if self._steps_done and not self.global_step:  # a second Trainer fine-tunes what the first has trained
+                self.provenance.start_from(self._as_weights())
+                self._steps_done = 0
         self.bind_data(data, training=stage == "fit")
         if stage == "fit":
             self.save_hyperparameters(self.describe().settings)

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from elf_lightning.core.family import Family
 from elf_lightning.core.network import TOKEN_IDS, TokenNetwork
+from elf_lightning.core.randomness import seeded
 from elf_lightning.data.modules import RowDataModule
 from elf_lightning.runtime.errors import require, require_at_least
 from elf_lightning.settings.mappings import lookup
@@ -40,8 +41,7 @@ def starting_network(
             return loaded
     shapes = empty_network(family, len(token_ids), data.tokenizer.special)
     require_at_least(1, parameters=sum(weight.numel() for weight in shapes.parameters()))
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+    with seeded(seed):
         network = family.new_network(token_ids, data.tokenizer.special)
     if loaded is not None:
         network.load_state_dict(_widened(loaded.cpu().state_dict(), network))

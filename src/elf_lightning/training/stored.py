@@ -12,6 +12,7 @@ from torch import Tensor
 
 from elf_lightning.core import family as seam
 from elf_lightning.core.network import TokenNetwork
+from elf_lightning.core.randomness import seeded
 from elf_lightning.core.ranks import rank_and_count
 from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.data.layout import Layout
@@ -29,6 +30,7 @@ from elf_lightning.training.distillation_round import DistillationRound, Teachin
 from elf_lightning.training.position import place_at_step
 from elf_lightning.training.provenance import Provenance
 from elf_lightning.training.requirements import is_spawning, searches_rate
+from elf_lightning.training.shards import whole
 from elf_lightning.training.start import settle_tokenizer, starting_network
 from elf_lightning.weights import checkpoints
 from elf_lightning.weights.description import Description
@@ -69,10 +71,14 @@ class StoredModel(Configurable, LightningModule):
     @classmethod
     def from_settings(cls, family: type[seam.Family], settings: Settings, parser: Parser) -> tuple[Self, Settings]:
         """The module for an experiment's settings, and those of them that it took, with all defaults."""
-        own = {name: p for name, p in parameters(cls).items() if name not in OUTSIDE_MODEL}
-        taken, model = parser.arguments(parameters(family) | own, without(settings["model"], "class_path"), "model")
+        of_module = {name: p for name, p in parameters(cls).items() if name not in OUTSIDE_MODEL}
+        seed, stated = (
+            parser.parse(int, settings.get("seed", 0), "seed").value,
+            without(settings["model"], "class_path"),
+        )
+        with seeded(seed % 2**64):  # an objective may make weights of its own
+            taken, model = parser.arguments(parameters(family) | of_module, stated, "model")
         sampler, sampler_settings = parser.parse(family.Sampler, settings.get("sampler", {}), "sampler")
-        seed = parser.parse(int, settings.get("seed", 0), "seed").value
         of_family = {} if cls.Family else {name: taken.pop(name) for name in parameters(family) if name in taken}
         positional = [] if cls.Family else [build(family, of_family, "model")]
         module = build(cls, taken | {"seed": seed, "sampler": sampler}, "model", *positional)
@@ -157,7 +163,8 @@ class StoredModel(Configurable, LightningModule):
         self._data = data
 
     def _as_weights(self) -> Weights:
-        return Weights("This model", self.describe(), {}, self.data.tokenizer)
+        tensors = {name: whole(tensor) for name, tensor in self.network.state_dict().items()}
+        return Weights("This model", self.describe(), tensors | self.family.frozen_tensors(), self.data.tokenizer)
 
     @property
     def steps_per_epoch(self) -> int:
@@ -230,18 +237,23 @@ class StoredModel(Configurable, LightningModule):
             fixed = [change for key, change in changed.items() if key.startswith(self.fixed_settings)]
             require(not fixed, f"The run in {weights.name} cannot continue with {'; '.join(fixed)}.")
             self.provenance.continue_from(weights)
+        require(
+            checkpoint["state_dict"].keys() == self.state_dict().keys(),
+            f"The run in {weights.name} cannot continue with a loss that has other weights. Start from its weights.",
+        )
         self._steps_done, self._operations = checkpoint["global_step"], description.cost.get("operations", 0.0)
         epochs, steps = (lookup(description.settings, f"trainer.max_{unit}") or 0 for unit in ("epochs", "steps"))
         self.total_steps = min((n for n in (epochs * self.steps_per_epoch, steps) if n > 0), default=math.inf)
         self._stored_average = checkpoint["ema"] if self._steps_done else {}
         place_at_step(checkpoint, self.steps_per_epoch)
 
-    def teardown(self, stage: str) -> None:
-        """A spawned rank sends only its `state_dict` back to a model that has no network yet, so the rest joins it."""
-        if stage == "fit" and is_spawning(self.trainer):
-            checkpoint: dict[str, Any] = {"average": self.average and (self.average.decay, self.average.warmup)}
-            self.on_save_checkpoint(checkpoint)
-            self.register_state_dict_post_hook(lambda _, state, *__: state.update({_FROM_SPAWNED_RANK: checkpoint}))
+    def state_dict(self, *positional: Any, **named: Any) -> Any:
+        """A spawned rank sends only this back to a model that has no network yet, so the rest of the run joins it."""
+        state, trainer = super().state_dict(*positional, **named), self._trainer
+        if trainer and trainer.state.finished and trainer.state.fn == "fit" and is_spawning(trainer):
+            state[_FROM_SPAWNED_RANK] = {"average": self.average and (self.average.decay, self.average.warmup)}
+            self.on_save_checkpoint(state[_FROM_SPAWNED_RANK])
+        return state
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *positional: Any, **named: Any) -> Any:
         if checkpoint := state_dict.get(_FROM_SPAWNED_RANK):
