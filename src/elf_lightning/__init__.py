@@ -4,7 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from elf_lightning.runtime.errors import ElfError
-from elf_lightning.runtime.threads import spin_briefly
 
 if TYPE_CHECKING:
     from elf_lightning.callbacks.checkpoints import Checkpoints
@@ -19,8 +18,6 @@ if TYPE_CHECKING:
     from elf_lightning.stages.experiment import load_experiment
     from elf_lightning.training.elf import ELF
     from elf_lightning.training.module import LanguageModel
-
-spin_briefly()
 
 __version__ = "0.3.0"
 __all__ = [

@@ -18,8 +18,9 @@ from elf_lightning.settings.mappings import differences
 from elf_lightning.stages import trainers
 from elf_lightning.weights.description import Description
 from tests.running import NO_SAMPLES, assert_same_run, checkpoint, elf, fault, fit, records, refusal, report
+from tests.training.small import TABLE
 
-TABLE = ["--model.embedder", "GaussianTable", "--model.embedder.width", 16]
+pytestmark = pytest.mark.usefixtures("no_pictures")
 
 
 def write_pairs(name, rows):
@@ -31,7 +32,7 @@ def write_pairs(name, rows):
 def test_a_callback_that_stops_training_leaves_the_last_step_saved_and_evaluated(jobs, interval, step):
     timer = {"class_path": "lightning.pytorch.callbacks.Timer", "init_args": {"interval": interval}}
     timer["init_args"]["duration"] = {"seconds": 100}
-    flags = [f"--trainer.callbacks+={json.dumps(timer)}", *fault("TimeIsUp"), "--trainer.max_steps", 99]
+    flags = [f"--trainer.callbacks+={json.dumps(timer)}", *fault("TimeIsUp"), "--trainer.max_steps", 99, *TABLE]
     run = fit("run", *jobs["pairs"], *flags)
     assert checkpoint(run)["global_step"] == report(run)["step"] == step
 
@@ -54,7 +55,7 @@ def test_a_job_owns_its_folder_before_it_tokenises(jobs, monkeypatch):
         return prepare(*arguments)
 
     monkeypatch.setattr(Cache, "prepare", meanwhile)
-    fit("run", *jobs["text"], *NO_SAMPLES)
+    fit("run", *jobs["text"], *NO_SAMPLES, *TABLE)
     assert "Another job is training in run" in refusals[1]
 
 
@@ -69,11 +70,12 @@ def test_a_round_is_not_trained_on_once_the_next_has_begun(jobs, runs):
 
 
 def test_a_moved_runs_config_continues_it_where_it_is(jobs):
-    fit("old", *jobs["pairs"], *NO_SAMPLES).rename("moved")
+    fit("old", *jobs["pairs"], *NO_SAMPLES, *TABLE).rename("moved")
     elf("fit", "--config", "moved/config.yaml", "--trainer.max_steps", 6)
     assert checkpoint("moved")["global_step"] == 6 and not Path("old").exists()
 
 
+@pytest.mark.parametrize("no_pictures", [False])
 def test_results_on_other_data_replace_none_of_the_runs(runs, files):
     run, other = shutil.copytree(runs["pairs"], Path("run")), write_pairs("other.jsonl", records(files / "train.jsonl"))
     elf("test", "--weights", run)
@@ -88,7 +90,15 @@ def test_results_on_other_data_replace_none_of_the_runs(runs, files):
 def test_rows_that_were_trained_on_are_not_scored_as_held_out(files):
     rows = records(files / "train.jsonl")
     run = fit(
-        "run", "--config", "pairs", "--config", "smoke", "--data.train", write_pairs("own.jsonl", rows), *NO_SAMPLES
+        "run",
+        "--config",
+        "pairs",
+        "--config",
+        "smoke",
+        "--data.train",
+        write_pairs("own.jsonl", rows),
+        *NO_SAMPLES,
+        *TABLE,
     )
     write_pairs("own.jsonl", rows[::-1])
     assert "training data has changed" in refusal("test", "--weights", run)
@@ -102,7 +112,7 @@ def test_new_sources_are_not_scored_against_the_old_targets(files):
     splits = [
         word for split in ("train", "test") for word in (f"--data.{split}", "a.de", f"--data.{split}_targets", "a.en")
     ]
-    run = fit("run", "--config", "pairs", "--config", "smoke", *splits, *NO_SAMPLES)
+    run = fit("run", "--config", "pairs", "--config", "smoke", *splits, *NO_SAMPLES, *TABLE)
     assert "--data.test_targets" in refusal("test", "--weights", run, "--data.test", "new.de")
 
 
@@ -113,7 +123,7 @@ def test_an_export_holds_no_path_of_its_maker(files, monkeypatch):
     elf(
         "export",
         "--weights",
-        fit("run", "--config", "mine.yaml", *NO_SAMPLES),
+        fit("run", "--config", "mine.yaml", *NO_SAMPLES, *TABLE),
         "--config",
         "mine.yaml",
         "--output",
@@ -141,7 +151,7 @@ def test_best_is_the_best_step_that_has_not_collapsed():
 
 def test_a_log_has_each_validation_and_evaluation_and_advice_on_empty_samples(jobs, capsys, monkeypatch):
     monkeypatch.setattr(RequestRows, "texts", lambda _, tokens: [""] * len(tokens))
-    run = fit("run", *jobs["pairs"], "--trainer.val_check_interval", 2, "--evaluation.every_n_steps", 2)
+    run = fit("run", *jobs["pairs"], "--trainer.val_check_interval", 2, "--evaluation.every_n_steps", 2, *TABLE)
     out = capsys.readouterr().out
     assert all(f"Step {step}: {what}" in out for step in (2, 4) for what in ("validation loss", "BLEU"))
     assert "Every sample is empty" in out and not (run / "checkpoints/best.ckpt").exists()
@@ -149,7 +159,7 @@ def test_a_log_has_each_validation_and_evaluation_and_advice_on_empty_samples(jo
 
 def test_text_without_a_judge_and_without_the_resource_module(jobs, monkeypatch):
     monkeypatch.setitem(sys.modules, "resource", None)
-    figures = report(fit("run", *jobs["text"], "--evaluation.judge", "null"))["points"][0]["figures"]
+    figures = report(fit("run", *jobs["text"], "--evaluation.judge", "null", *TABLE))["points"][0]["figures"]
     assert "word_entropy" in figures and "gen_ppl" not in figures
 
 

@@ -17,12 +17,13 @@ from tests.running import (
     elf,
     events,
     fault,
-    finish,
     fit,
     refusal,
     report,
-    start,
 )
+from tests.training.ranks import on_two_ranks
+
+pytestmark = pytest.mark.usefixtures("no_pictures")
 
 
 def command(jobs, runs, task, folder, *flags):
@@ -62,7 +63,7 @@ def test_the_report_has_the_teacher_and_every_student_with_entropy(distilled):
 def test_the_teacher_is_the_original_in_every_round_and_never_changes(jobs, runs, monkeypatch):
     original, teachers, train = load_weights(runs["pairs"]).tensors, [], Stage.fit
     monkeypatch.setattr(
-        Stage, "fit", lambda stage, *a, **k: teachers.append(stage.model.teaching.teacher) or train(stage, *a, **k)
+        Stage, "fit", lambda stage, *a, **k: teachers.append(stage.model.distillation.teacher) or train(stage, *a, **k)
     )
     elf(*command(jobs, runs, "pairs", "run"))
     assert len(teachers) == 2
@@ -84,7 +85,7 @@ def test_a_job_stopped_inside_a_round_or_between_two_ends_the_same(jobs, runs, d
 
 @pytest.mark.parametrize("strategy", ["ddp", "fsdp"])
 def test_two_processes_agree_with_one(jobs, runs, distilled, strategy):
-    finish(start(*command(jobs, runs, "text", "run", "--config", f"hardware/{strategy}", "--trainer.devices", 2)))
+    on_two_ranks(*command(jobs, runs, "text", "run", "--config", f"hardware/{strategy}", *NO_SAMPLES))
     ours, plain = checkpoint("run/steps-1"), checkpoint(distilled / "steps-1")
     for part, prefix in ("state_dict", "network."), ("ema", ""):
         own, right = (

@@ -30,12 +30,21 @@ from tests.running import (
     report,
     start,
 )
+from tests.training.small import TABLE
+
+pytestmark = pytest.mark.usefixtures("no_pictures")
 
 
 @pytest.fixture
 def job(jobs):
     """The command line of `runs["pairs"]`, whose epochs have 4 steps."""
     return ["fit", *jobs["pairs"], "--trainer.max_steps", 8, "--trainer.default_root_dir", "run"]
+
+
+@pytest.fixture
+def quick_job(job):
+    """For a test that compares with no other run."""
+    return [*job, *NO_SAMPLES, *TABLE]
 
 
 def again(job, *flags):
@@ -95,10 +104,10 @@ def test_a_signal_stops_a_test_too(runs, monkeypatch):
     assert signal.getsignal(signal.SIGUSR1) == handler
 
 
-def test_checkpoints_come_by_steps_and_by_the_clock_and_few_are_kept(job):
-    again(job, "--checkpoints.every_n_steps", 3, "--checkpoints.keep", 2, *NO_SAMPLES)
+def test_checkpoints_come_by_steps_and_by_the_clock_and_few_are_kept(quick_job):
+    again(quick_job, "--checkpoints.every_n_steps", 3, "--checkpoints.keep", 2)
     assert saved() == ["last.ckpt", "step-00000006.ckpt", "step-00000008.ckpt"]
-    fit("clock", *job[1:], "--checkpoints.every_n_minutes", 1e-9, *NO_SAMPLES)
+    fit("clock", *quick_job[1:], "--checkpoints.every_n_minutes", 1e-9)
     assert saved("clock") == ["last.ckpt", *(f"step-0000000{step}.ckpt" for step in (6, 7, 8))]
 
 
@@ -145,19 +154,21 @@ def test_a_damaged_checkpoint_is_refused_and_the_newest_whole_one_named(job, run
     assert_same_run(again(job, "--ckpt_path", "run/checkpoints/step-00000004.ckpt"), runs["pairs"])
 
 
-def test_a_gradient_that_is_not_finite_is_skipped(job):
+def test_a_gradient_that_is_not_finite_is_skipped(quick_job):
     with pytest.warns(UserWarning, match="Step 3 was skipped"):
-        again(job, *fault("NotFinite", first=3, last=3), "--checkpoints.every_n_steps", 1, "--trainer.max_steps", 3)
-    again(job, "--trainer.max_steps", 4)
+        again(
+            quick_job, *fault("NotFinite", first=3, last=3), "--checkpoints.every_n_steps", 1, "--trainer.max_steps", 3
+        )
+    again(quick_job, "--trainer.max_steps", 4)
     second, third, fourth = (torch.load(f"run/checkpoints/step-0000000{step}.ckpt") for step in (2, 3, 4))
     assert all(torch.equal(tensor, third["state_dict"][name]) for name, tensor in second["state_dict"].items())
     assert all(tensor.isfinite().all() for part in ("state_dict", "ema") for tensor in fourth[part].values())
 
 
 @pytest.mark.filterwarnings("ignore:Step .* was skipped")
-def test_a_run_that_stays_not_finite_stops_and_keeps_its_earlier_checkpoints(job):
+def test_a_run_that_stays_not_finite_stops_and_keeps_its_earlier_checkpoints(quick_job):
     flags = [*fault("NotFinite", first=3, last=99), "--trainer.max_steps", 99, "--checkpoints.every_n_steps", 1]
-    assert "not finite in 10 steps in a row, up to step 12" in refusal(*job, *flags)
+    assert "not finite in 10 steps in a row, up to step 12" in refusal(*quick_job, *flags)
     assert checkpoint("run")["global_step"] == 2
 
 
@@ -168,7 +179,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(job, runs):
     assert_same_run(again(job), runs["pairs"])
 
 
-def test_a_disk_that_turns_read_only_leaves_the_last_checkpoint_whole(job, monkeypatch):
+def test_a_disk_that_turns_read_only_leaves_the_last_checkpoint_whole(quick_job, monkeypatch):
     open_file = Path.open
 
     def read_only(path, mode="r", *rest, **options):  # root ignores permissions, so the refusal is raised here
@@ -177,7 +188,7 @@ def test_a_disk_that_turns_read_only_leaves_the_last_checkpoint_whole(job, monke
         return open_file(path, mode, *rest, **options)
 
     monkeypatch.setattr(Path, "open", read_only)
-    assert "Read-only file system" in refusal(*job, "--checkpoints.every_n_steps", 2)
+    assert "Read-only file system" in refusal(*quick_job, "--checkpoints.every_n_steps", 2)
     assert checkpoint("run")["global_step"] == 2
 
 

@@ -7,6 +7,8 @@ from elf_lightning import ELF, PairDataModule, Sampler
 from elf_lightning.networks import Architecture, GaussianTable
 from elf_lightning.training.schedule import Schedule
 
+#: The flags that spare a run the encoder.
+TABLE = ["--model.embedder", "GaussianTable", "--model.embedder.width", 16]
 WORDS = ["dog", "cat", "man", "house", "tree"]
 PAIRS = [{"source": f"{a} und {b}", "target": f"{a} and {b}" + " too" * len(b)} for a in WORDS for b in WORDS]
 

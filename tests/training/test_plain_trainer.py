@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from torch import nn
@@ -17,33 +17,22 @@ from elf_lightning import ELF, EMA, Checkpoints, ElfError, Generation, PairDataM
 from elf_lightning import StepProgressBar as Bar
 from elf_lightning import Throughput as Speed
 from elf_lightning.flow import Objective
-from elf_lightning.networks import Architecture, GaussianTable
-from elf_lightning.training.schedule import Schedule
 from tests.faults import NotFinite
-from tests.running import NO_SAMPLES, checkpoint, elf, finish, fit, records, start
+from tests.running import NO_SAMPLES, checkpoint, elf, fit, records
+from tests.training.ranks import on_two_ranks
+from tests.training.small import TABLE, new_model, same_weights, trainer
 
-pytestmark = pytest.mark.filterwarnings("ignore:The number of training batches")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:The number of training batches"),
+    pytest.mark.usefixtures("no_pictures"),
+]
 
 
-def new_model(**settings):
-    usual = {"vocabulary": "corpus", "sampler": Sampler(steps=2), "schedule": Schedule(warmup_steps=1)}
-    return ELF(Architecture(1, 16, 2, 8), embedder=GaussianTable(16), **usual | settings)
-
-
-@pytest.fixture
+@pytest.fixture(scope="module")
 def data(files):
     """An epoch has 4 steps."""
     train, validation = (records(files / f"{split}.jsonl") for split in ("train", "validation"))
     return PairDataModule(train=train, validation=validation, length=32, batch_size=5)
-
-
-def trainer(*callbacks, **options):
-    usual = {"accelerator": "cpu", "logger": False, "enable_model_summary": False}
-    return Trainer(callbacks=list(callbacks), **usual | options)
-
-
-def same_weights(one, other):
-    return all(torch.equal(tensor, other[name]) for name, tensor in one.items())
 
 
 def test_a_plain_checkpoint_opens_everywhere_with_its_average(data, files):
@@ -145,7 +134,7 @@ class Weighted(Objective):
 
 
 def test_an_objectives_own_weight_trains_saves_and_resumes(jobs):
-    job = [*jobs["pairs"], "--model.objective", f"{__name__}.Weighted", *NO_SAMPLES]
+    job = [*jobs["pairs"], "--model.objective", f"{__name__}.Weighted", *NO_SAMPLES, *TABLE]
     initial = checkpoint(fit("run", *job, "--trainer.max_steps", 1))["state_dict"]["network.objective.log_scale"]
     resumed, unbroken = (checkpoint(fit(name, *job))["state_dict"] for name in ("run", "unbroken"))
     assert resumed["network.objective.log_scale"] != initial and same_weights(resumed, unbroken)
@@ -162,8 +151,8 @@ trainer:
     - {class_path: ModelCheckpoint, monitor: samples/bleu, mode: max, dirpath: kept}
     - {class_path: TQDMProgressBar}
 """)
-    two = ["--config", "hardware/ddp", "--trainer.devices", 2, "--trainer.default_root_dir", "run"]
-    finish(start("fit", *jobs["pairs"], "--config", "mine.yaml", *two))
+    flags = ["--config", "mine.yaml", "--config", "hardware/ddp", "--trainer.default_root_dir", "run"]
+    on_two_ranks("fit", *jobs["pairs"], *flags, *TABLE)
     assert (
         checkpoint("run")["global_step"] == 8 and len(Pipeline.from_pretrained(next(Path("kept").iterdir()))("a")) == 1
     )

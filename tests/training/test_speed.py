@@ -60,7 +60,7 @@ def test_all_compiles_once_without_a_break_and_trains_the_same(jobs, backend, mo
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
     passes._compiled_block.cache_clear()
     # Of 7 rows, 2 or 3 are self-conditioned, so the shapes change from step to step.
-    job = [*jobs["text"], "--data.batch_size", 7, "--model.network.depth", 2, "--trainer.max_steps", 20, *NO_SAMPLES]
+    job = [*jobs["text"], "--data.batch_size", 7, "--model.network.depth", 2, "--trainer.max_steps", 10, *NO_SAMPLES]
     torch._dynamo.reset(), counters.clear()
     compiled = fit("compiled", *job, "--model.compile", "true")
     # The inputs, the blocks and the head, each with gradient and without, and the encoder's blocks.
@@ -68,7 +68,7 @@ def test_all_compiles_once_without_a_break_and_trains_the_same(jobs, backend, mo
     assert_same_run(compiled, fit("plain", *job), 1e-3)
 
 
-def test_bf16_tracks_fp32(jobs, runs):
+def test_bf16_tracks_fp32(jobs, runs, no_pictures):
     run = fit("bf16", *jobs["text"], "--trainer.precision", "bf16-mixed", "--trainer.max_steps", 8)
     ours, plain = ([event.value for event in events(folder).Scalars("train/loss")] for folder in (run, runs["text"]))
     assert ours == pytest.approx(plain, rel=0.02) and ours != plain

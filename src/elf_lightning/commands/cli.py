@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import Any
 
 from elf_lightning.runtime.errors import ElfError, require
+from elf_lightning.runtime.threads import spin_briefly
 
 # Name: its module in `commands`, and what it does.
 COMMANDS = {
@@ -75,6 +76,7 @@ def _quiet_libraries() -> None:
 
 
 def main() -> None:
+    spin_briefly()
     _quiet_libraries()
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     sys.path.append("")  # so that a class_path finds the user's own module in the current folder

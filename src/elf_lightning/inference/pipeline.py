@@ -23,6 +23,7 @@ from elf_lightning.inference.healing import Healer
 from elf_lightning.inference.requests import Request, RequestRows, as_texts
 from elf_lightning.layers.compilation import accelerate, has_bf16
 from elf_lightning.runtime.errors import ElfError, first_line, require, require_at_least, require_within
+from elf_lightning.runtime.threads import spin_briefly
 from elf_lightning.settings.flags import Flag
 from elf_lightning.settings.parser import Parser
 from elf_lightning.tokenizer import Tokenizer
@@ -68,6 +69,9 @@ class Pipeline:
     sampler: BaseSampler
     _may_compile: bool = field(default=False, init=False, repr=False)
     _bf16: bool = field(default=False, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        spin_briefly()
 
     @staticmethod
     def from_pretrained(

@@ -45,7 +45,7 @@ def distil(job: Job) -> Iterator[tuple[Path, list[Report]]]:
             stage = Stage(experiment.changed(changes[number]), folders[number])
             before = folders[:number] if method.carries_optimizer else []
             carried = sum(load_weights(folder).description.step for folder in before)
-            stage.model.learn(DistillationRound(method, plan[number], teacher, carried))
+            stage.model.learn_from(DistillationRound(stage.model.family, method, plan[number], teacher, carried))
             return stage
 
         def teacher_stage() -> Stage:

@@ -1,31 +1,24 @@
 """What a student learns from in one round of distillation."""
 
-from dataclasses import dataclass
-
+from elf_lightning.core.batch import Batch
+from elf_lightning.core.family import Family
+from elf_lightning.core.losses import Losses
 from elf_lightning.core.network import TokenNetwork
 from elf_lightning.core.rounds import Round, Rounds
-from elf_lightning.settings.mappings import Settings
 from elf_lightning.weights.model import Weights
 
 
-@dataclass(frozen=True)
 class DistillationRound:
-    """`carried_steps` are those of earlier rounds whose average goes on in this one, so that its warm-up does too."""
+    """It is no `nn.Module`, so the teacher stays out of the student's weights.
 
-    method: Rounds
-    round: Round
-    teacher: Weights
-    carried_steps: int = 0
+    `carried_steps` are those of earlier rounds whose average goes on in this one, so that its warm-up does too.
+    """
 
-    @property
-    def record(self) -> Settings:
-        """What the student stores of it."""
-        return {"steps": self.round.steps, "teacher": self.teacher.fingerprint} | self.round.record
+    def __init__(self, family: Family, method: Rounds, round: Round, teacher: Weights, carried_steps: int = 0) -> None:
+        self.family, self.method, self.round, self.carried_steps = family, method, round, carried_steps
+        self.teacher: TokenNetwork = teacher.network(family).eval().requires_grad_(False)
+        #: What the student stores of it.
+        self.record = {"steps": round.steps, "teacher": teacher.fingerprint} | round.record
 
-
-@dataclass(frozen=True)
-class Teaching:
-    """A lesson with its teacher's network. It is no `nn.Module`, so the teacher stays out of the student's weights."""
-
-    lesson: DistillationRound
-    teacher: TokenNetwork
+    def losses(self, student: TokenNetwork, batch: Batch, seed: int, step: int) -> Losses:
+        return self.method.losses(self.family, student, self.teacher, self.round, batch, seed, step)

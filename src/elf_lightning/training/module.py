@@ -1,45 +1,37 @@
-"""The one LightningModule, for every family."""
+"""The one LightningModule, for every family. It adds training to `stored.py` and `evaluated.py`."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, Literal
 
 import torch
 from lightning.pytorch import Callback, LightningModule
 from torch import Tensor
-from torch.distributed.fsdp import FSDPModule
 from torch.optim import Optimizer
 
 from elf_lightning.core.batch import Batch
 from elf_lightning.core.family import Family
-from elf_lightning.core.losses import Losses, has_terms, mean_loss, means, stacked, total, unstacked, weights_of
+from elf_lightning.core.losses import Losses, has_terms, mean_loss, stacked, total, unstacked, weights_of
 from elf_lightning.core.network import TokenNetwork
-from elf_lightning.core.ranks import gather_or_raise
 from elf_lightning.core.sampling import BaseSampler
-from elf_lightning.data.loading import Sources
 from elf_lightning.data.modules import RowDataModule
-from elf_lightning.inference.pipeline import Pipeline
-from elf_lightning.layers.compilation import accelerate, blocks_of, has_bf16
+from elf_lightning.layers.compilation import accelerate, blocks_of
 from elf_lightning.runtime.errors import ElfError, require, require_positive
+from elf_lightning.runtime.threads import spin_briefly
 from elf_lightning.settings.mappings import merge
 from elf_lightning.settings.parser import build
 from elf_lightning.settings.slots import class_and_arguments
+from elf_lightning.training.evaluated import EvaluatedModel
 from elf_lightning.training.health import Step, StepWatch
 from elf_lightning.training.operations import STEPS_PER_COUNT, count_flops, rows_to_count
 from elf_lightning.training.optimizers import TOKEN_TABLES, Muon, NamedParameters, normalise_gradients, skip_unless
 from elf_lightning.training.requirements import require_a_row_for_each_rank, require_supported, require_supported_class
 from elf_lightning.training.schedule import Schedule
 from elf_lightning.training.sharding import ShardedStrategy, accumulating
-from elf_lightning.training.shards import whole
-from elf_lightning.training.stored import StoredModel
-from elf_lightning.weights.model import empty_network
-
-_POSITIONS_PER_PASS = {"cuda": 32768, "cpu": 2048}
-_LIKELIHOOD = "negative log-likelihood"
 
 
-class LanguageModel(StoredModel):
+class LanguageModel(EvaluatedModel):
     """A model of any family, and how it is trained.
 
     Args:
@@ -80,8 +72,7 @@ class LanguageModel(StoredModel):
             "A checkpoint cannot describe a function as the optimizer. Give a class, or a functools.partial of one.",
         )
         require_supported_class(class_and_arguments(optimizer)[0])
-        # A bad setting should stop the run before its data is prepared.
-        build(optimizer, {}, "model.optimizer", [("probe", torch.zeros(1, 1))])
+        _peak_rate(optimizer)  # a bad setting should stop the run before its data is prepared
         # A Lightning batch is a rank's part of a global batch, so steps mean the same on any hardware.
         self.automatic_optimization = False
         self.make_optimizer, self.schedule, self.max_gradient_norm = optimizer, schedule, max_gradient_norm
@@ -89,16 +80,17 @@ class LanguageModel(StoredModel):
         self.activation_checkpointing = activation_checkpointing
         self.steps = StepWatch()
         self.flops_per_row = 0.0  # as last counted
-        self.held_out_losses: dict[str, float] = {}
+        self.held_out_losses = {}
         self._unwritten: dict[str, float] = {}
         self.is_updating = False  # while true, the weights, the moments and the average may not belong together
-        self._first_step = self._predicted = 0
+        self._first_step = 0
 
     def configure_callbacks(self) -> list[Callback]:
         require_supported(self.trainer)  # the first hook, before any callback has touched the model
         return []
 
     def setup(self, stage: str) -> None:
+        spin_briefly()
         data = self.trainer.datamodule  # type: ignore[attr-defined]
         if stage == "predict" and data is None:
             return
@@ -122,7 +114,7 @@ class LanguageModel(StoredModel):
     @property
     def lr(self) -> float:
         """The peak learning rate. Lightning's rate finder sets it."""
-        return build(self.make_optimizer, {}, "model.optimizer", [("probe", torch.zeros(1, 1))]).defaults["lr"]
+        return _peak_rate(self.make_optimizer)
 
     @lr.setter
     def lr(self, lr: float) -> None:
@@ -142,14 +134,6 @@ class LanguageModel(StoredModel):
         """Of a training step on one device, for Lightning's ThroughputMonitor."""
         return self.flops_per_row * self.data.batch_size / self.trainer.world_size if self.trainer.training else None
 
-    @property
-    def bf16(self) -> bool:
-        return self._trainer is not None and self.trainer.precision == "bf16-mixed"
-
-    @property
-    def compiles(self) -> bool:
-        return has_bf16(self.device) if self.compile_blocks is None else self.compile_blocks
-
     def on_fit_start(self) -> None:
         require(not self.trainer.lr_scheduler_configs, "The model sets its own rate: give it a schedule instead.")
         # A Trainer that has taken steps before goes on with its run, and so with its average.
@@ -166,8 +150,8 @@ class LanguageModel(StoredModel):
         require(self.total_steps < math.inf or not self.schedule.decay_share, "A decay needs max_steps or max_epochs.")
         self.family.start_training(self.total_steps)
         accelerate(self.network, self.bf16, self.compiles, self.activation_checkpointing)
-        if self.teaching:
-            accelerate(self.teaching.teacher.to(self.device), self.bf16, self.compiles)
+        if self.distillation:
+            accelerate(self.distillation.teacher.to(self.device), self.bf16, self.compiles)
         (optimizer,) = self.trainer.optimizers
         optimizer.param_groups[0][TOKEN_TABLES] = list(self.network.token_tables)
         if not self._is_rate_trial:
@@ -190,20 +174,7 @@ class LanguageModel(StoredModel):
         return self._losses(self.network, self._steps_done, batch)
 
     def _losses(self, network: TokenNetwork, step: int, batch: Batch) -> Losses:
-        if self.teaching is None:
-            return self.family.losses(network, batch, self.seed, step)
-        lesson, teacher = self.teaching.lesson, self.teaching.teacher
-        return lesson.method.losses(self.family, network, teacher, lesson.round, batch, self.seed, step)
-
-    def micro_batches(self, batch: Batch, device_type: str | None = None) -> list[Batch]:
-        positions = _POSITIONS_PER_PASS.get(device_type or self.device.type, _POSITIONS_PER_PASS["cpu"])
-        most = self.micro_batch_size or max(1, positions // batch.tokens.shape[1])
-        passes = max(1, -(-len(batch) // most))
-        return batch.split(max(1, -(-len(batch) // passes)))
-
-    def _without_autocast(self) -> torch.autocast:
-        """Lightning's autocast covers the whole step. Only the blocks want it, and they set their own."""
-        return torch.autocast("cuda" if self.device.type == "cuda" else "cpu", enabled=False)
+        return (self.distillation or self.family).losses(network, batch, self.seed, step)
 
     def training_step(self, batch: Batch) -> Tensor:
         optimizer: Any = self.optimizers()
@@ -213,19 +184,10 @@ class LanguageModel(StoredModel):
             # The ranks have averaged gradients of sums. Dividing once, here, makes the split irrelevant.
             loss, scale = mean_loss(losses), self.trainer.world_size / total(losses)[1]
             norm = normalise_gradients(self.network.parameters(), scale, loss, self.max_gradient_norm)
-            self.is_updating = True
-            skip_unless(norm.isfinite(), optimizer.optimizer)
-            optimizer.step()
-            optimizer.zero_grad()
-            self._steps_done += 1
+            self._update(optimizer, is_finite=norm.isfinite())
             if self._is_rate_trial:
                 self.trainer.lr_scheduler_configs[0].scheduler.step()  # type: ignore[call-arg]
-                self.is_updating = False
                 return loss
-            if self.average:
-                carried = self.teaching.lesson.carried_steps if self.teaching else 0
-                self.average.update(self.network, carried + self._steps_done)
-            self.is_updating = False
             self._set_next_rate()
             if step == self._first_step or step % STEPS_PER_COUNT == 0:
                 self.flops_per_row = self.count_flops_per_row(step - step % STEPS_PER_COUNT)
@@ -255,6 +217,17 @@ class LanguageModel(StoredModel):
         for part in later_parts:
             sums = sums + stacked(self(part))
         return weights_of(unstacked(self.trainer.strategy.reduce(sums, reduce_op="sum"), first))
+
+    def _update(self, optimizer: Any, is_finite: Tensor) -> None:
+        self.is_updating = True
+        skip_unless(is_finite, optimizer.optimizer)
+        optimizer.step()
+        optimizer.zero_grad()
+        self._steps_done += 1
+        if self.average and not self._is_rate_trial:
+            carried = self.distillation.carried_steps if self.distillation else 0
+            self.average.update(self.network, carried + self._steps_done)
+        self.is_updating = False
 
     def count_flops_per_row(self, step: int = 0) -> float:
         """The operations of training on a row at that step. It needs no Trainer. Every rank must call this."""
@@ -290,77 +263,9 @@ class LanguageModel(StoredModel):
         self._unwritten = {}
         self.steps.require_progress(self._steps_done, self.total_steps)
 
-    def evaluated_network(self) -> TokenNetwork:
-        """The network that validation, testing and sampling use: the average, where one is kept.
 
-        It is whole on each rank, so using it needs no communication under FSDP. Every rank must call this.
-        """
-        require(self.is_built, "This model has been neither trained nor loaded.")
-        average = self.average.tensors if self.average else {}
-        if average or isinstance(self, FSDPModule):
-            return self._whole_copy(average).eval()
-        if self._trainer and self.trainer.state.fn != "fit":
-            accelerate(self.network, self.bf16, self.compiles)
-        return self.network
-
-    def _whole_copy(self, replaced: dict[str, Tensor]) -> TokenNetwork:
-        """The network unsharded, with some tensors `replaced`. It shares the memory of weights that are whole."""
-        buffers = {name: buffer.clone() for name, buffer in self.network.named_buffers()}
-        tensors = {name: replaced.get(name, buffers.get(name, t)) for name, t in self.network.state_dict().items()}
-        network = empty_network(self.family, len(self.network.token_ids), self.tokenizer.special)
-        network.load_state_dict({name: whole(t).to(self.device) for name, t in tensors.items()}, assign=True)
-        accelerate(network, self.bf16, self.compiles)
-        return network
-
-    def pipeline(self) -> Pipeline:
-        """Generates with the model as it is now. Every rank must call this."""
-        return Pipeline(self.family, self.evaluated_network(), self.tokenizer, self.layout, self.sampler)
-
-    def validation_step(self, batch: Batch) -> None:
-        self._measure(batch, "validation")
-
-    def test_step(self, batch: Batch) -> None:
-        self._measure(batch, "test")
-
-    def _measure(self, batch: Batch, split: str) -> None:
-        """The family's loss on fixed rows with fixed draws, so that it compares over steps."""
-        network = self.evaluated_network()
-
-        def losses_on_this_rank() -> list[Losses]:
-            parts = (self._held_out_losses(network, part) for part in self.micro_batches(batch))
-            return [unstacked(stacked(losses).cpu(), losses) for losses in parts]
-
-        with self._without_autocast():
-            parts = [part for rank in gather_or_raise(losses_on_this_rank) for part in rank]
-        sums = unstacked(torch.stack([stacked(part) for part in parts]).sum(0), parts[0]) if parts else {}
-        likelihood = sums.pop(_LIKELIHOOD, None)
-        self.held_out_losses = means(sums) if sums else {}
-        if likelihood is not None and likelihood[1] > 0:
-            name = "perplexity" if self.family.likelihood == "exact" else "perplexity_bound"
-            self.held_out_losses[name] = (likelihood[0].double() / likelihood[1]).exp().item()
-        tagged = {f"{split}/{name}": value for name, value in self.held_out_losses.items()}
-        for tag, value in tagged.items():
-            self.log(tag, value, prog_bar=tag == "validation/loss", batch_size=1, sync_dist=True)
-        if self.loggers and (self.trainer.state.fn == "fit" or self.provenance.settings):
-            # A mean over the ranks could round to just below the step.
-            self.log("step", float(self.describe().step), batch_size=1, sync_dist=True, reduce_fx="max")
-
-    def _held_out_losses(self, network: TokenNetwork, batch: Batch) -> Losses:
-        losses = self.family.losses(network, batch, self.seed, None)
-        if self.family.likelihood:
-            losses |= {_LIKELIHOOD: self.family.negative_log_likelihood(network, batch, self.seed)}
-        return losses
-
-    def on_predict_start(self) -> None:
-        self._predicted = 0
-
-    def predict_step(self, batch: Sources | Sequence[str]) -> list[str]:
-        """Texts for a DataModule's batch, or for a loader's batch of sources or prompts."""
-        if not isinstance(batch, Sources):
-            batch = Sources(range(self._predicted, self._predicted + len(batch)), list(batch))
-            self._predicted += len(batch.indices)
-        with self._without_autocast():
-            return [sample.text for part in self.pipeline().stream(batch.indices, batch.texts) for sample in part]
+def _peak_rate(make_optimizer: Callable[[NamedParameters], Optimizer]) -> float:
+    return build(make_optimizer, {}, "model.optimizer", [("probe", torch.zeros(1, 1))]).defaults["lr"]
 
 
 def language_model(module: LightningModule) -> LanguageModel:

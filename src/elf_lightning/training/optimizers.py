@@ -125,10 +125,10 @@ def _orthogonal_steps(parameters: list[Tensor], directions: list[Tensor], ranks:
         local(sharded).copy_(direction)
         matrices.append(whole(sharded))
     each = -(-len(matrices) // ranks)
-    own = torch.stack(matrices)[distributed.get_rank() * each :][:each]
-    padded = own.new_zeros(each, *own.shape[1:])
-    padded[: len(own)] = orthogonalise(own)
-    gathered = own.new_empty(ranks, *padded.shape)
+    of_this_rank = torch.stack(matrices)[distributed.get_rank() * each :][:each]
+    padded = of_this_rank.new_zeros(each, *of_this_rank.shape[1:])
+    padded[: len(of_this_rank)] = orthogonalise(of_this_rank)
+    gathered = of_this_rank.new_empty(ranks, *padded.shape)
     distributed.all_gather(list(gathered), padded)
     return gathered.flatten(0, 1)[: len(matrices)]
 

@@ -55,12 +55,12 @@ class Provenance:
         assert self.stored is not None
         return replace(self.stored, settings=self.settings or self.stored.settings, release=__version__)
 
-    def completed(self, own: Description) -> Description:
-        """`own` is what the training objects know."""
+    def completed(self, known: Description) -> Description:
+        """`known` is what the training objects know."""
         return replace(
-            own,
-            settings=self.settings or own.settings | self.sections,
-            cost=own.cost | self.earlier_cost,
+            known,
+            settings=self.settings or known.settings | self.sections,
+            cost=known.cost | self.earlier_cost,
             student=self.student,
             origin=self.origin,
             lineage=self.lineage,

@@ -47,7 +47,9 @@ class ShardedStrategy(ModelParallelStrategy):
 
     def optimizer_state(self, optimizer: Optimizer) -> dict[str, Any]:
         saved = optimizer.state_dict()
-        state = {i: {key: self.collect(value) for key, value in own.items()} for i, own in saved["state"].items()}
+        state = {
+            i: {key: self.collect(value) for key, value in moments.items()} for i, moments in saved["state"].items()
+        }
         return saved | {"state": state}
 
     def collect(self, value: Any) -> Any:
@@ -68,8 +70,8 @@ class ShardedStrategy(ModelParallelStrategy):
         (optimizer,), (saved,) = self.optimizers, checkpoint["optimizer_states"]
         parameters = optimizer.param_groups[0]["params"]
         state = {
-            i: {key: split_like(value, parameters[i]) if value.dim() else value for key, value in own.items()}
-            for i, own in saved["state"].items()
+            i: {key: split_like(value, parameters[i]) if value.dim() else value for key, value in moments.items()}
+            for i, moments in saved["state"].items()
         }
         optimizer.load_state_dict(saved | {"state": state})
 

@@ -1,8 +1,8 @@
-"""The half of the LightningModule that holds a model: building, describing, saving and loading it."""
+"""The part of the LightningModule that holds a model: building, describing, saving and loading it."""
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -26,7 +26,7 @@ from elf_lightning.settings.recipe import find_family, overlays
 from elf_lightning.settings.slots import arguments, describe
 from elf_lightning.tokenizer import Tokenizer
 from elf_lightning.training.average import WeightAverage
-from elf_lightning.training.distillation_round import DistillationRound, Teaching
+from elf_lightning.training.distillation_round import DistillationRound
 from elf_lightning.training.position import place_at_step
 from elf_lightning.training.provenance import Provenance
 from elf_lightning.training.requirements import is_spawning, searches_rate
@@ -61,7 +61,7 @@ class StoredModel(Configurable, LightningModule):
         self.network = TokenNetwork()
         self.provenance = Provenance()
         self.average: WeightAverage | None = None
-        self.teaching: Teaching | None = None
+        self.distillation: DistillationRound | None = None
         self._weights: Weights | None = None
         self._data: RowDataModule | None = None
         self._stored_average: dict[str, Tensor] = {}
@@ -134,10 +134,9 @@ class StoredModel(Configurable, LightningModule):
         else:
             self.provenance.start_from(weights)
 
-    def learn(self, lesson: DistillationRound) -> None:
+    def learn_from(self, distillation: DistillationRound) -> None:
         """Train by a round of distillation instead of by the family's own loss."""
-        self.teaching = Teaching(lesson, lesson.teacher.network(self.family).eval().requires_grad_(False))
-        self.provenance.student = lesson.record
+        self.distillation, self.provenance.student = distillation, distillation.record
 
     def bind_data(
         self, data: RowDataModule, training: bool, before_tokenising: Callable[[], None] = lambda: None
@@ -147,13 +146,13 @@ class StoredModel(Configurable, LightningModule):
             return
         is_built = self.is_built
         start = self._as_weights() if is_built and self._trains_on_data else self._weights
-        settle_tokenizer(self.family, data, start, may_add_bytes=training and self.teaching is None)
+        settle_tokenizer(self.family, data, start, may_add_bytes=training and not self.distillation)
         self.family.check(data.tokenizer, data.layout.length)
         before_tokenising()
         if training or (not is_built and data.is_prepared("train")):
             _ = data.steps_per_epoch, data.rows("validation")
             loaded, rows = self.network if is_built else None, data.rows("train")
-            if not self.teaching:  # a student writes its teacher's tokens
+            if not self.distillation:  # a student writes its teacher's tokens
                 self.network = starting_network(self.family, data, self.vocabulary == "corpus", self.seed, loaded)
             self.family.prepare(self.network, rows, data.tokenizer)
             self._trains_on_data = True
@@ -194,13 +193,14 @@ class StoredModel(Configurable, LightningModule):
         rows, step = self.data.rows("train"), self._steps_done
         cost = {"tokens": step * self.data.batch_size * rows.tokens / len(rows), "operations": self._operations}
         family, layout, measured = name_of(type(self.family)), asdict(self.data.layout), self.family.measured()
-        own = Description(self.provenance.settings or self.settings(), family, layout, step, measured, cost)
-        return self.provenance.completed(replace(own, data_digest=rows.digest))
+        settings = self.provenance.settings or self.settings()
+        known = Description(settings, family, layout, step, measured, cost, data_digest=rows.digest)
+        return self.provenance.completed(known)
 
     def keep_average(self, decay: float, warmup: bool) -> None:
         """Average the weights from now on, and evaluate with the average."""
-        kept, self.average = self.average, WeightAverage(decay, warmup)
-        self.average.tensors = kept.tensors if kept else {}
+        self.average = self.average or WeightAverage(decay, warmup)
+        self.average.decay, self.average.warmup = decay, warmup
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         description = self.describe()
@@ -213,16 +213,20 @@ class StoredModel(Configurable, LightningModule):
         checkpoint["ema"] = self.average.on_host(rank_and_count()[0] == 0) if self.average else {}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        training = self.trainer.state.fn == "fit"
-        weights = weights_in(checkpoint, str(self.trainer.ckpt_path), raw=training)
-        if not training:
+        resumes = self.trainer.state.fn == "fit"
+        weights = weights_in(checkpoint, str(self.trainer.ckpt_path), raw=resumes)
+        if resumes:
+            self._resume(checkpoint, weights)
+        else:
             self.average, self._data = None, None
             self.load(weights)
             self.bind_data(self.trainer.datamodule, training=False)  # type: ignore[attr-defined]
             checkpoint["state_dict"] = self.state_dict()
-            return
+
+    def _resume(self, checkpoint: dict[str, Any], weights: Weights) -> None:
+        description = weights.description
         require(
-            weights.description.data_digest == self.data.rows("train").digest,
+            description.data_digest == self.data.rows("train").digest,
             f"The training data has changed since {weights.name} was saved, so that run cannot continue. "
             "To start a new run from its weights, use load_from_checkpoint.",
         )
@@ -230,7 +234,6 @@ class StoredModel(Configurable, LightningModule):
             not searches_rate(self.trainer) or Path(weights.name).name.startswith(".lr_find"),  # its own, to undo it
             "LearningRateFinder would lose the checkpoint's step and optimizer. Continue the run without it.",
         )
-        description = weights.description
         if self._weights is None or not self.provenance.settings:  # otherwise a command has checked and loaded it
             weights.network(self.family)  # refuses a model of another shape or encoder
             changed = differences(description.settings, self.describe().settings)

@@ -1,0 +1,29 @@
+"""`elf` on two ranks that are forked from this process, which spares them the seconds of importing."""
+
+import multiprocessing
+import os
+from functools import partial
+
+from lightning.pytorch.utilities import rank_zero_only
+
+from tests.running import elf, free_port
+
+
+def on_two_ranks(*arguments):
+    """As if torchrun had started them."""
+    rank = partial(_rank, [*arguments, "--trainer.devices", 2], free_port())
+    processes = [multiprocessing.get_context("fork").Process(target=rank, args=(number,)) for number in (0, 1)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join(400)
+        process.kill()
+    assert [process.exitcode for process in processes] == [0, 0]
+
+
+def _rank(arguments, port, number):
+    variables = {"RANK": number, "LOCAL_RANK": number, "WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2, "GROUP_RANK": 0}
+    variables |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "TORCHELASTIC_RUN_ID": "test"}
+    os.environ.update({name: str(value) for name, value in variables.items()})
+    rank_zero_only.rank = number  # Lightning reads it when it is imported
+    elf(*arguments)
