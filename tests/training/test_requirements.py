@@ -14,6 +14,7 @@ from lightning.pytorch.tuner import Tuner
 from elf_lightning import ELF, EMA, Checkpoints, ElfError, load_experiment
 from elf_lightning.training.optimizers import AdamW, Muon
 from elf_lightning.training.schedule import Schedule
+from tests.running import refusal
 from tests.training.small import new_data, new_model, same_weights, trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore:The number of training batches", "ignore::UserWarning:lightning")
@@ -55,6 +56,18 @@ def test_what_cannot_work_is_refused_with_what_to_use(data, advice, options):
 def test_an_experiments_trainer_is_held_to_the_same_table():
     with pytest.raises(ElfError, match="EMA"):
         load_experiment("quickstart").trainer(callbacks=[shipped.EMAWeightAveraging()])
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--trainer.strategy", "ddp_spawn"], "starts its own processes"),
+        (["--trainer.callbacks", "[{class_path: LearningRateFinder}]"], "Tuner"),
+        (["--trainer.limit_train_batches", 2], "max_steps"),
+    ],
+)
+def test_a_command_refuses_what_only_works_from_python(flags, cause):
+    assert cause in refusal("fit", "--config", "quickstart", "--config", "smoke", *flags)
 
 
 @pytest.mark.parametrize("optimizer", [torch.optim.LBFGS, torch.optim.SparseAdam])

@@ -21,7 +21,7 @@ from elf_lightning.stages.experiment import Experiment
 from elf_lightning.stages.folders import is_first_process
 from elf_lightning.stages.resuming import Resume, find_resume
 from elf_lightning.stages.trainers import make_trainer
-from elf_lightning.training.requirements import require_a_row_for_each_rank
+from elf_lightning.training.requirements import require_a_row_for_each_rank, require_fit_for_a_command
 from elf_lightning.weights import checkpoints
 from elf_lightning.weights.fingerprint import Fingerprint
 from elf_lightning.weights.model import Weights
@@ -68,6 +68,7 @@ class Stage:
         resume, changes = self.resume(checkpoint)
         done, options = resume.step if resume else 0, self._options(self.folder)
         trainer = make_trainer(options, [*extra, *self.experiment.callbacks], training=True, first_step=done)
+        require_fit_for_a_command(trainer)
         require_a_row_for_each_rank(trainer, self.data.batch_size)
         if resume:
             resume.check_origin(checkpoint or start)
@@ -113,6 +114,7 @@ class Stage:
         self._take(weights, split)
         folder = self._results_folder(split, self.generation.fingerprint(self.model, split, self.model.network))
         trainer = make_trainer(self._options(folder), [self.generation], training=False)
+        require_fit_for_a_command(trainer)
         (trainer.test if split == "test" else trainer.validate)(self.model, datamodule=self.data, verbose=False)
         self._name_last_report()
         assert self.generation.report is not None
