@@ -32,7 +32,8 @@ class Command:
     def continued(self, composed: Settings, chosen: list[str], scope: Sequence[str]) -> Settings:
         """A later command's settings, with the run's own within `scope`, but for the keys that a user has `chosen`."""
         keys = [self._extent(key, composed) for key in (*self.stated, *chosen)]
-        stored = without(select(self.settings, *scope), *keys)
+        stored = select(self.settings, *scope)
+        stored = without(stored, *keys, *(key for key, _ in leaves(stored) if any(overlaps(key, k) for k in keys)))
         if self.experiments is not None:  # what a shipped file has come to say since is no part of this run
             carried = leaves(select(composed, *scope))
             composed = without(composed, *(key for key, _ in carried if not any(overlaps(key, k) for k in keys)))

@@ -67,8 +67,11 @@ def leaves(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def differences(old: Settings, new: Settings) -> dict[str, str]:
-    """For each of the old keys that differs, a phrase that says how."""
-    before, after = dict(leaves(old)), dict(leaves(new))
+    """For each of the old keys that differs, and each new member of a mapping of variants, a phrase that says how."""
+    after = dict(leaves(new))
+    holders = {key: lookup(new, key.rsplit(".", 2)[0]) for key in after if key.endswith(".class_path")}
+    members = [key for key, holder in holders.items() if holder and all(type(part) is dict for part in holder.values())]
+    before = dict.fromkeys(members) | dict(leaves(old))
     return {
         key: f"{key.removesuffix('.class_path')}: {before[key]} → {after.get(key)}"
         for key in before
