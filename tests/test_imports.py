@@ -1,6 +1,7 @@
 """Imports run one way, and only `families/` knows a family."""
 
 import ast
+from graphlib import TopologicalSorter
 
 from tests.running import ROOT
 
@@ -43,3 +44,11 @@ def test_a_family_knows_no_lightning():
     for part in "core", "layers", "flow", "networks", "families":
         for path in (PACKAGE / part).rglob("*.py"):
             assert "from lightning" not in path.read_text(), path
+
+
+def test_no_family_has_a_circle_of_imports_even_for_types():
+    needs = {}
+    for path in (PACKAGE / "families").rglob("*.py"):
+        name = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+        needs[name] = {node.module for node in ast.walk(ast.parse(path.read_bytes())) if type(node) is ast.ImportFrom}
+    TopologicalSorter(needs).prepare()

@@ -85,6 +85,13 @@ class Family(Configurable, ABC, Generic[NetworkT, SamplerT]):
         Every weight must join the graph, or ranks would disagree on which get gradients.
         """
 
+    def loss_weights(self, batch: Batch, seed: int) -> dict[str, Tensor]:
+        """The weights that `losses` will return for training rows, where they are known without the network.
+
+        Otherwise a loss with a `Term` costs one more forward pass for each micro-batch but the first.
+        """
+        return {}
+
     @abstractmethod
     def sample(self, network: NetworkT, given: Batch, sampler: SamplerT, rngs: Sequence[np.random.Generator]) -> Tensor:
         """(B, L) token ids. `given.tokens` is fixed where `given.is_source`. Row i draws from `rngs[i]` alone."""

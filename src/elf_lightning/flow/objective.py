@@ -1,19 +1,22 @@
 """The training objective: flow matching on denoise rows and cross-entropy on decode rows, in one pass."""
 
-from typing import Any, ClassVar, NamedTuple
+from copy import deepcopy
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from elf_lightning.core.batch import Batch, rows_where, to_device
 from elf_lightning.core.losses import Losses, Term
 from elf_lightning.core.randomness import Purpose, normal_rows, row_rng, spread_evenly
 from elf_lightning.flow.draws import Draws
+from elf_lightning.flow.extra_loss import ExtraLoss, Outputs, outputs_of
 from elf_lightning.flow.interface import DualModeNetwork
 from elf_lightning.flow.path import TIME_MEAN, TIME_STD, gap, interpolate, logit_normal, per_row, pin
 from elf_lightning.runtime.configurable import Configurable
-from elf_lightning.runtime.errors import require_at_least, require_within
+from elf_lightning.runtime.errors import require, require_at_least, require_within
 from elf_lightning.tokenizer import Tokenizer
 
 
@@ -38,6 +41,7 @@ class Objective(Configurable, nn.Module):
         decode_noise_scale: Scale of the noise on decode rows: 5 for text, 1 for pairs.
         decode_level_mean: Mean of the logit of the signal's share on decode rows.
         decode_level_std: Its standard deviation.
+        extra_losses: Losses that are added to these two, by the names that they are logged under.
     """
 
     #: The parts that share one denominator. Any other that a subclass returns beside them is a term of its own.
@@ -53,6 +57,7 @@ class Objective(Configurable, nn.Module):
         decode_noise_scale: float = 5.0,
         decode_level_mean: float = 0.8,
         decode_level_std: float = 0.8,
+        extra_losses: dict[str, ExtraLoss] | None = None,
     ) -> None:
         super().__init__()
         require_within(
@@ -65,6 +70,35 @@ class Objective(Configurable, nn.Module):
         self.time = (time_mean, time_std)
         self.decode_noise_scale = decode_noise_scale
         self.decode_level = (decode_level_mean, decode_level_std)
+        self.extra_losses = extra_losses or {}
+        for name in self.extra_losses:
+            is_taken = name in (*self.shared_parts, "loss", "lr", "gradient_norm", "epoch")
+            require(name.isidentifier() and not is_taken, f"An extra loss cannot be named '{name}'.")
+
+    def new_weights(self, width: int, embedding_width: int) -> nn.Module:
+        """A subclass's and the extra losses'. The network holds them as `objective`, so they are trained and saved."""
+        weights = nn.ParameterDict({name.replace(".", "/"): deepcopy(w) for name, w in self.named_parameters()})
+        for name, extra in self.extra_losses.items():
+            weights.add_module(f"{name}_head", extra.new_head(width, embedding_width))
+        return weights
+
+    def losses(self, network: DualModeNetwork, x: Tensor, batch: Batch, draws: Draws) -> Losses:
+        """`forward`, with the weights that the network holds in place of this object's."""
+        trained = network.get_submodule("objective").named_parameters(recurse=False)
+        weights: dict[str, Tensor] = {name.replace("/", "."): weight for name, weight in trained}
+        losses: Losses = functional_call(self.to(x.device), weights, (network, x, batch, draws))
+        if losses.keys().isdisjoint(self.shared_parts):
+            return losses
+        return {name: part if name in self.shared_parts else Term(*part) for name, part in losses.items()}
+
+    def loss_weights(self, batch: Batch, seed: int) -> dict[str, Tensor]:
+        """The weights that `forward` will return, on the host. Only running a subclass's `forward` tells its own."""
+        if type(self).forward is not Objective.forward:
+            return {}
+        by_row, is_decode = self.position_weights(batch).sum(1), self.draw(batch, seed, 0, torch.device("cpu")).decode
+        denoise, decode = by_row[~is_decode].sum(), by_row[is_decode].sum()
+        extras = {name: denoise + decode * extra.with_decode_rows for name, extra in self.extra_losses.items()}
+        return {"denoise_loss": denoise, "decode_loss": decode} | extras
 
     def draw(self, batch: Batch, seed: int, width: int, device: torch.device) -> Draws:
         """A row's draws follow from the seed and its slot, whichever rank or micro-batch it lands in."""
@@ -96,12 +130,6 @@ class Objective(Configurable, nn.Module):
     def position_weights(self, batch: Batch) -> Tensor:
         return batch.in_loss.float()
 
-    def __call__(self, *arguments: Any) -> Losses:
-        losses: Losses = super().__call__(*arguments)
-        if losses.keys().isdisjoint(self.shared_parts):
-            return losses
-        return {name: part if name in self.shared_parts else Term(*part) for name, part in losses.items()}
-
     def forward(self, network: DualModeNetwork, x: Tensor, batch: Batch, draws: Draws) -> Losses:
         """The losses of a batch with the embeddings `x` (B, L, D), in which no source is zeroed yet."""
         device = x.device
@@ -117,13 +145,14 @@ class Objective(Configurable, nn.Module):
         corrupted = torch.lerp(self.decode_noise_scale * decode_draws.noise, x[to_device(decode, device)], level)
 
         # Both heads join the graph even when one has no rows: ranks must agree on which weights get gradients.
-        prediction, features = network(
-            torch.cat([regression.z, corrupted]),
-            torch.cat([regression.c, torch.zeros_like(corrupted)]),
-            to_device(torch.cat([denoise_draws.times[:, 0], torch.ones(len(decode))]), device),
-            to_device(torch.cat([denoise_draws.guidance, decode_draws.guidance]), device),
-            len(denoise),
-        )
+        with outputs_of(network.blocks if self.extra_losses else ()) as hidden:
+            prediction, features = network(
+                torch.cat([regression.z, corrupted]),
+                torch.cat([regression.c, torch.zeros_like(corrupted)]),
+                to_device(torch.cat([denoise_draws.times[:, 0], torch.ones(len(decode))]), device),
+                to_device(torch.cat([denoise_draws.guidance, decode_draws.guidance]), device),
+                len(denoise),
+            )
         errors = (prediction - regression.target).square().mean(-1) * regression.weight[:, None]
         denoise_weights = to_device(weights[denoise], device)
 
@@ -131,10 +160,22 @@ class Objective(Configurable, nn.Module):
         decode_weights = to_device(weights[decode].flatten()[scored], device)
         tokens = to_device(batch.tokens[decode].flatten()[scored], device)
         decode_sum = network.token_loss(features.flatten(0, 1)[to_device(scored, device)], tokens, decode_weights)
-        return {
+        losses: Losses = {
             "denoise_loss": ((errors * denoise_weights).sum(), denoise_weights.sum()),
             "decode_loss": (decode_sum, decode_weights.sum()),
         }
+        for name, extra in self.extra_losses.items():
+            rows = torch.cat([denoise, decode]) if extra.with_decode_rows else denoise
+            require(
+                len(hidden[0]) >= len(rows), f"'{name}' cannot see the decode rows, which a separate decoder takes."
+            )
+            states = [h[: len(rows), -x.shape[1] :] for h in hidden]
+            clean, counted = x[to_device(rows, device)], to_device(weights[rows], device)
+            outputs = Outputs(network, batch[rows], draws[rows], clean, prediction, states, counted)
+            loss_sum = extra.loss(outputs, network.get_submodule(f"objective.{name}_head"))
+            require(loss_sum.dim() == 0, f"The extra loss '{name}' must return its sum over the positions.")
+            losses[name] = Term(extra.factor * loss_sum, counted.sum())
+        return losses
 
     def regression(self, network: DualModeNetwork, x: Tensor, is_source: Tensor, draws: Draws) -> Regression:
         """target = x + (1 − 1/ω)(x̂₁ − x̂₀) on self-conditioned rows and x on the others, at the weight 1 / gap(t)²."""

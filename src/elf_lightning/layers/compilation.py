@@ -43,7 +43,7 @@ def accelerate(network: TokenNetwork, bf16: bool, compile_blocks: bool, checkpoi
     if compile_blocks:  # under DDP it would cut each block's graph up, though reductions overlap between blocks anyway
         torch._dynamo.config.optimize_ddp = False
     for block in blocks_of(network):
-        block.forward = _Accelerated(block, "forward", compile_blocks, checkpoint_activations)  # type: ignore[method-assign]
+        block.forward = _Accelerated(block, "forward", compile_blocks, checkpoint_activations)  # type: ignore[assignment]
     for name in network.compiled_methods:
         setattr(network, name, _Accelerated(network, name, compile_blocks, False))
 

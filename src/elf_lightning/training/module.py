@@ -10,7 +10,7 @@ from lightning.pytorch import Callback, LightningModule
 from torch import Tensor
 from torch.optim import Optimizer
 
-from elf_lightning.core.batch import Batch
+from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.core.family import Family
 from elf_lightning.core.losses import Losses, has_terms, mean_loss, stacked, total, unstacked, weights_of
 from elf_lightning.core.network import TokenNetwork
@@ -213,10 +213,12 @@ class LanguageModel(EvaluatedModel):
     @torch.no_grad()
     def _global_weights(self, first: Losses, later_parts: list[Batch]) -> dict[str, Tensor]:
         """All terms go into one gradient, so their denominators must be known before the first backward pass."""
-        sums = stacked(first)
+        sums = stacked(first)[:, 1]
         for part in later_parts:
-            sums = sums + stacked(self(part))
-        return weights_of(unstacked(self.trainer.strategy.reduce(sums, reduce_op="sum"), first))
+            weights = {} if self.distillation else self.family.loss_weights(part, self.seed)
+            weights = weights if weights.keys() == first.keys() else weights_of(self(part))
+            sums = sums + to_device(torch.stack([weights[name] for name in first]), self.device)
+        return dict(zip(first, self.trainer.strategy.reduce(sums.contiguous(), reduce_op="sum"), strict=True))
 
     def _update(self, optimizer: Any, is_finite: Tensor) -> None:
         self.is_updating = True

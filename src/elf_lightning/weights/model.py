@@ -10,6 +10,7 @@ from torch import Tensor
 
 from elf_lightning.core.family import Family
 from elf_lightning.core.network import FROZEN, LOSS_WEIGHTS, TOKEN_IDS, TokenNetwork
+from elf_lightning.core.randomness import seeded
 from elf_lightning.data.layout import Layout
 from elf_lightning.runtime.errors import ElfError, require
 from elf_lightning.settings.classes import name_of, parameters
@@ -75,10 +76,12 @@ class Weights:
             tensors = tensors | {TOKEN_IDS: torch.arange(size)}
         network = empty_network(family, max(1, len(tensors.get(TOKEN_IDS, ()))), self.tokenizer.special)
         wanted = network.state_dict()
-        # Another loss may have other weights of its own, or none.
-        tensors = {name: tensors.get(name, like) for name, like in wanted.items() if name.startswith(LOSS_WEIGHTS)} | {
-            name: tensor for name, tensor in tensors.items() if not name.startswith(LOSS_WEIGHTS)
-        }
+        # Another loss may have other weights of its own, or none. Those that are not stored start afresh.
+        tensors = {name: t for name, t in tensors.items() if name in wanted or not name.startswith(LOSS_WEIGHTS)}
+        if unstored := [name for name in wanted if name.startswith(LOSS_WEIGHTS) and name not in tensors]:
+            with seeded(0):
+                fresh = family.new_network(torch.arange(len(network.token_ids)), self.tokenizer.special).state_dict()
+            tensors |= {name: fresh[name] for name in unstored}
         for name in [*wanted, *tensors]:
             shapes = [tuple(side[name].shape) if name in side else "absent" for side in (tensors, wanted)]
             require(

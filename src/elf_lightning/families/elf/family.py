@@ -2,14 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.func import functional_call
+from torch import Tensor
 
 from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.core.family import RULED_OUT, Family
@@ -64,9 +62,7 @@ class ELFFamily(UsesEmbedder, Family[Network, FlowSampler]):
     def new_network(self, token_ids: Tensor, special: SpecialIds) -> Network:
         width = self.architecture.embedding_width or self.embedding_width
         network = Network(self.architecture, width, token_ids, special.unk)
-        # With the network's weights, an objective's own are trained, averaged, sharded and saved.
-        own = {name.replace(".", "/"): deepcopy(weight) for name, weight in self.objective.named_parameters()}
-        network.add_module("objective", nn.ParameterDict(own))
+        network.add_module("objective", self.objective.new_weights(self.architecture.width, width))
         return network
 
     def token_ids(self, rows: Rows) -> Tensor:
@@ -98,9 +94,10 @@ class ELFFamily(UsesEmbedder, Family[Network, FlowSampler]):
             x = self.cache(network, rows, draws.drop_source, prompts)
         else:
             x = self.embedder(network, rows, draws.drop_source)
-        weights = network.get_submodule("objective").named_parameters()
-        own: dict[str, Tensor] = {name.replace("/", "."): weight for name, weight in weights}
-        return functional_call(objective.to(network.device), own, (network, x, batch, draws))
+        return objective.losses(network, x, batch, draws)
+
+    def loss_weights(self, batch: Batch, seed: int) -> dict[str, Tensor]:
+        return self.objective.loss_weights(Prompts(self.prompt_share, seed)(batch), seed)
 
     def sample(
         self, network: Network, given: Batch, sampler: FlowSampler, rngs: Sequence[np.random.Generator]

@@ -1,7 +1,7 @@
 """Progressive distillation."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar, Protocol
 
 from elf_lightning.core.batch import Batch
 from elf_lightning.core.losses import Losses
@@ -10,12 +10,17 @@ from elf_lightning.flow import Distillation, Objective
 from elf_lightning.networks import Network
 from elf_lightning.runtime.errors import require, require_at_least
 
-if TYPE_CHECKING:
-    from elf_lightning.families.elf.family import ELFFamily
+
+class FlowFamily(Protocol):
+    """What distillation asks of the family, which names it as its `Rounds`."""
+
+    objective: Objective
+
+    def losses_of(self, objective: Objective, network: Network, batch: Batch, seed: int, training: bool) -> Losses: ...
 
 
 @dataclass(frozen=True)
-class ProgressiveDistillation(Rounds["ELFFamily", Network]):
+class ProgressiveDistillation(Rounds[FlowFamily, Network]):
     """Students of fewer and fewer steps, which all learn from the first teacher. The defaults are the paper's.
 
     Args:
@@ -44,16 +49,14 @@ class ProgressiveDistillation(Rounds["ELFFamily", Network]):
                 f"A round of {steps} steps does not divide distill.teacher_steps ({self.teacher_steps}).",
             )
 
-    def plan(self, family: "ELFFamily") -> list[Round]:
+    def plan(self, family: FlowFamily) -> list[Round]:
         require(type(family.objective) is Objective, "Distillation extends the standard model.objective only.")
         sampler = {name: value for name in ("gamma", "guidance") if (value := getattr(self, name)) is not None}
         record = {"teacher_steps": self.teacher_steps}
         return [Round(steps, record, {"sampler": sampler | {"steps": steps}}) for steps in self.rounds]
 
     def losses(
-        self, family: "ELFFamily", student: Network, teacher: Network, round: Round, batch: Batch, seed: int, step: int
+        self, family: FlowFamily, student: Network, teacher: Network, round: Round, batch: Batch, seed: int, step: int
     ) -> Losses:
-        return family.losses_of(self._objective(family, teacher, round), student, batch, seed, training=True)
-
-    def _objective(self, family: "ELFFamily", teacher: Network, round: Round) -> Distillation:
-        return Distillation(teacher, round.steps, self.teacher_steps, **family.objective.given_arguments())
+        objective = Distillation(teacher, round.steps, self.teacher_steps, **family.objective.given_arguments())
+        return family.losses_of(objective, student, batch, seed, training=True)

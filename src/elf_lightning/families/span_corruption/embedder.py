@@ -8,7 +8,6 @@ from torch import Tensor
 
 from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.core.network import TOKEN_IDS
-from elf_lightning.families.common.cost import stack_flops
 from elf_lightning.families.span_corruption.network import EncoderNetwork, EncoderShape
 from elf_lightning.layers.compilation import accelerate
 from elf_lightning.networks import Embedder, GaussianTable
@@ -75,7 +74,8 @@ class CorpusEncoder(Embedder):
         self._encoder, self._known_ids = encoder.eval().requires_grad_(False), own[TOKEN_IDS]
 
     def flops(self, length: int) -> float:
-        return stack_flops(self.encoder.blocks, self.width, length)
+        weights = sum(weight.numel() for weight in self.encoder.blocks.parameters() if weight.dim() == 2)
+        return 2 * weights * length + 4 * len(self.encoder.blocks) * self.width * length**2
 
     @torch.no_grad()
     def raw(self, network: EmbeddedNetwork, batch: Batch, drop_source: Tensor) -> Tensor:

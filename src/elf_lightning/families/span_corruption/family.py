@@ -9,8 +9,6 @@ from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.core.family import Family
 from elf_lightning.core.losses import Losses
 from elf_lightning.core.sampling import BaseSampler
-from elf_lightning.data.rows import Rows
-from elf_lightning.families.common.cost import WITH_BACKWARD, head_flops, stack_flops
 from elf_lightning.families.common.rows import cross_entropy
 from elf_lightning.families.span_corruption.embedder import CorpusEncoder
 from elf_lightning.families.span_corruption.network import EncoderDecoder, EncoderShape
@@ -49,10 +47,3 @@ class SpanCorruptionFamily(Family[EncoderDecoder, BaseSampler]):
         self, network: EncoderDecoder, given: Batch, sampler: BaseSampler, rngs: Sequence[np.random.Generator]
     ) -> Tensor:
         raise ElfError("This model only pretrains an encoder, and writes no text. Use the run that it is a stage of.")
-
-    def flops_per_row(self, network: EncoderDecoder, rows: Rows) -> float:
-        width, length = network.width, rows.layout.length
-        answer = self.spans.answer_length(length) - 1
-        reading = len(network.decoder) * length * (4 * width**2 + 4 * width * answer)
-        stacks = stack_flops(network.blocks, width, length) + stack_flops(network.decoder, width, answer)
-        return WITH_BACKWARD * (stacks + reading + head_flops(network, answer))
