@@ -72,7 +72,7 @@ def _plans(runs: Sequence[SeededRun]) -> Iterator[tuple[SeededRun, Plan]]:
     for run in runs:
         left = plan(run, has_new_teacher=not trained_anew.isdisjoint(run.needs))
         if left.stale:
-            print(f"{run.name} is stale: {left.stale}. It goes to {_aside(run.folder)}.", file=sys.stderr)
+            print(f"{run.name} is stale: {left.stale}. Its old folder goes to {_aside(run.folder)}.", file=sys.stderr)
         elif left.rescored:
             print(f"{run.name} has stale scores: {left.rescored}. It keeps its weights.", file=sys.stderr)
         if left.stale or not (left.progress.commands or has_weights(run.folder)):

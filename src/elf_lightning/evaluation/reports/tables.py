@@ -90,7 +90,9 @@ def settings_table(reports: Sequence[Report]) -> Table | None:
     for key, column in columns.items():
         unset = "default" if key.endswith("class_path") else "null"
         for row, value in zip(rows, column, strict=True):
-            row.append("–" if value is ... else unset if value is None else str(value))
+            row.append(
+                "–" if value is ... else unset if value is None else format(value, ".10g" * (type(value) is float))
+            )
     return Table(["Run", *(key.removesuffix(".class_path") for key in columns)], rows) if columns else None
 
 
