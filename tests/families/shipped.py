@@ -1,5 +1,6 @@
 """The families that ship, found by themselves so that a new one is covered, and small trained models of each."""
 
+import re
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -8,6 +9,7 @@ from elf_lightning import families, load_experiment
 from elf_lightning.core.family import Family
 from elf_lightning.core.losses import mean_loss
 from elf_lightning.core.sampling import BaseSampler
+from tests.running import ROOT
 
 
 def _subclasses(parent):
@@ -32,6 +34,14 @@ def config_for(name, folder="."):
     path = Path(folder, f"{name}.yaml")
     path.write_text(f"model: {{class_path: {name}{embedder}{network}}}\n")
     return str(path)
+
+
+def write_examples(page, monkeypatch):
+    """Put the files that a page of the docs shows into the current folder, and that on Python's path."""
+    text = (ROOT / "docs" / page).read_text()
+    for name, code in re.findall(r"^```\w+\n# (\S+)\n(.*?)^```", text, re.M | re.S):
+        Path(name).write_text(code)
+    monkeypatch.syspath_prepend(".")
 
 
 @cache

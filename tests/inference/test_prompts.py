@@ -19,6 +19,7 @@ from elf_lightning.inference.templates import Prompt, Template, literal
 from tests.recorded import T5_SPECIAL
 from tests.running import NO_SAMPLES, checkpoint, elf, fit, records, refusal, report
 
+pytestmark = pytest.mark.usefixtures("no_pictures")
 PROMPTS = ["the  Öl {dog}", "<gap:3> sees a cat.<end>", "a <gap:1-6> under <gap:2> tree", "", "so \\<gap:2> it is "]
 
 

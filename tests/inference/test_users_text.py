@@ -10,7 +10,6 @@ import torch
 
 from elf_lightning import ElfError
 from elf_lightning.core.family import Family
-from elf_lightning.tokenizer import T5_SMALL, Tokenizer
 from tests.families.shipped import WRITERS, storyteller
 
 
@@ -54,19 +53,6 @@ def test_gaps_with_a_space_between_them_get_a_word_each():
     ]
     texts = writer(prompts, sampler={"rule": "confidence"})
     assert texts == ["Anna saw her dog.", "Anna saw her dog.", "Tom saw his door.\nSo it shut."]
-
-
-@pytest.mark.parametrize("lossless", [False, True])
-def test_a_stock_tokenizer_adds_no_space_either(lossless):
-    tokenizer = Tokenizer.load(T5_SMALL).lossless() if lossless else Tokenizer.load(T5_SMALL)
-    (then,) = tokenizer.encode(["So"])
-    assert [tokenizer.continuation(text, then) for text in ("", "so", "so ", "so\n")] == [
-        "So",
-        " So",
-        "So",
-        "So",
-    ]
-    assert [tokenizer.token_texts[token] for token in tokenizer.encode(["a dog."])[0]] == [" ", "a", " dog", "."]
 
 
 def test_a_model_names_the_words_that_it_cannot_read():

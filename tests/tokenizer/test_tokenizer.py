@@ -62,6 +62,14 @@ def test_the_ids_of_lines_and_of_their_parts_can_be_joined(kind, first, second):
     assert tokenizer.decode([line + rest, start + inside]) == [f"{first}\n{second}", f"{first}.{second}"]
 
 
+@pytest.mark.parametrize("kind", [T5_SMALL, BERT, GPT2])
+def test_a_word_follows_a_text_with_the_spaces_that_were_written(kind):
+    for tokenizer in stock(kind), stock(kind).lossless():
+        for text, whole in ("", "dog"), ("so", "so dog"), ("so ", "so dog"), ("so.\n", "so.\ndog"):
+            assert text + tokenizer.continuation(text, tokenizer.encode([whole])[0][-1:]) == whole
+        assert tokenizer.token_texts[tokenizer.encode(["so dog"])[0][-1]] == " dog"
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_tokenizer_has_three_special_ids_that_no_text_spells(kind):
     tokenizer, lossless = stock(kind), stock(kind).lossless()
@@ -127,5 +135,5 @@ def test_real_documents_come_back_exactly(shared):
 
 def test_a_sample_never_holds_a_nul():
     tokenizer = stock(T5_SMALL).lossless()
-    rows = RequestRows([Request()], [0], 0, tokenizer, Layout(8))
+    rows = RequestRows([Request()], [0], tokenizer, Layout(8))
     assert rows.texts(tokenizer.encode(["a\0b"])) == ["a\ufffdb"]

@@ -1,13 +1,13 @@
 """What the samplers of all families have in common."""
 
 import warnings
-from dataclasses import dataclass, field, replace
-from typing import Self
+from dataclasses import dataclass, field, fields, replace
+from typing import Literal, Self, get_args, get_origin
 
 from torch import Tensor
 
 from elf_lightning.runtime.configurable import Configurable
-from elf_lightning.runtime.errors import require, require_at_least
+from elf_lightning.runtime.errors import ElfError, require, require_at_least
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,10 @@ class BaseSampler(Configurable):
 
     def __post_init__(self) -> None:
         require_at_least(1, candidates=self.candidates)
+        for setting in fields(self):
+            value, choices = getattr(self, setting.name), get_args(setting.type)
+            if get_origin(setting.type) is Literal and value not in choices:
+                raise ElfError(f"{setting.name} must be {' or '.join(map(str, choices))}, not {value!r}.")
 
     @property
     def cached_rows(self) -> int:

@@ -12,7 +12,7 @@ from elf_lightning.flow.draws import Draws
 from elf_lightning.flow.interface import DualModeNetwork
 from elf_lightning.flow.objective import Objective, Regression
 from elf_lightning.flow.path import interpolate, logit_normal_grid, per_row, pin
-from elf_lightning.flow.sampler import Field, step
+from elf_lightning.flow.sampler import Field, euler_move
 from elf_lightning.runtime.errors import require, require_at_least
 
 
@@ -59,5 +59,6 @@ class Distillation(Objective):
         field = self.field(x, is_source, guidance)
         z_r, prediction = z, c
         for i in range(times.shape[1] - 1):
-            z_r, prediction = step(field, z_r, prediction, times[:, i], times[:, i + 1])
+            prediction = field(z_r, prediction, times[:, i])
+            z_r = z_r + euler_move(z_r, prediction, times[:, i], times[:, i + 1] - times[:, i])
         return Regression(z, c, z + per_row((1 - t) / (r - t)) * (z_r - z), torch.ones_like(t))

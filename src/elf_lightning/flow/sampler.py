@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Self, get_args
+from typing import Literal, Self
 
 import numpy as np
 import torch
@@ -12,9 +12,6 @@ from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.flow.interface import DualModeNetwork
 from elf_lightning.flow.path import NOISE_SCALE, gap, interpolate, logit_normal_grid, per_row, pin
 from elf_lightning.runtime.errors import require, require_at_least
-
-TimeGrid = Literal["logit_normal", "uniform"]
-Rule = Literal["released", "printed"]
 
 
 @dataclass(frozen=True)
@@ -45,33 +42,47 @@ class Field:
         return self.pin(without + self.source_guidance * (with_source - without))
 
 
-def step(
-    field: Field,
-    z: Tensor,
-    c: Tensor,
-    t: Tensor,
-    t_next: Tensor,
-    gamma: float = 0.0,
-    noise: Tensor | None = None,
-    rule: Rule = "released",
-) -> tuple[Tensor, Tensor]:
-    """Move each row from its time `t` to `t_next`. Returns the new state and the clean prediction.
+@dataclass(frozen=True)
+class State:
+    """Where a sampler stands. A subclass may add what its steps carry along, such as a momentum.
 
-    Without noise this is an Euler step of the ODE. With it, the state first goes back to the time α·t,
-    with α = clip(1 − γ·(t_next − t), 0, 1).
+    Attributes:
+        z: (B, L, D) the point on the path. The last one is decoded.
+        prediction: (B, L, D) the latest clean prediction, which is the next pass's self-condition.
     """
-    z_back, t_back = z, t
-    if noise is not None:
-        alpha = (1 - gamma * (t_next - t)).clamp(0, 1)
-        z_back, t_back = field.pin(interpolate(z, noise, alpha)), alpha * t
-    prediction = field(z_back, c, t_back)
-    z_from, t_from = (z_back, t_back) if rule == "released" else (z, t)
-    return z_from + per_row((t_next - t_from) / gap(t_from)) * (prediction - z_from), prediction
+
+    z: Tensor
+    prediction: Tensor
+
+
+@dataclass(frozen=True)
+class Interval:
+    """One step's part of the path.
+
+    Attributes:
+        t: (B,) each row's time before the step.
+        t_next: (B,) and after it.
+        number: Counts the steps from 0.
+        noise: Draws fresh standard normal noise, from each row's own stream.
+    """
+
+    t: Tensor
+    t_next: Tensor
+    number: int
+    is_last: bool
+    noise: Callable[[], Tensor]
+
+
+def euler_move(z: Tensor, prediction: Tensor, t: Tensor, duration: Tensor) -> Tensor:
+    """The velocity at `z`, which is (prediction − z) / (1 − t), times each row's `duration`."""
+    return per_row(duration / gap(t)) * (prediction - z)
 
 
 @dataclass(frozen=True)
 class Sampler(BaseSampler):
     """How samples are drawn. The defaults are the paper's headline setting for text.
+
+    A variant overrides `step`, or `times` for another grid.
 
     Args:
         steps: Number of denoising steps. One decoding pass follows them.
@@ -87,8 +98,8 @@ class Sampler(BaseSampler):
     gamma: float = 1.5
     guidance: float = 3.0
     source_guidance: float = 1.0
-    time_grid: TimeGrid = "logit_normal"
-    rule: Rule = "released"
+    time_grid: Literal["logit_normal", "uniform"] = "logit_normal"
+    rule: Literal["released", "printed"] = "released"
     noise_scale: float = 1.0
 
     def __post_init__(self) -> None:
@@ -97,8 +108,6 @@ class Sampler(BaseSampler):
         require(type(self.steps) is int, f"steps must be a whole number, not {self.steps!r}.")
         require_at_least(1, steps=self.steps)
         require_at_least(0, gamma=self.gamma, guidance=self.guidance, source_guidance=self.source_guidance)
-        for name, value, known in ("time_grid", self.time_grid, TimeGrid), ("rule", self.rule, Rule):
-            require(value in get_args(known), f"{name} must be {' or '.join(get_args(known))}, not {value!r}.")
 
     def check(self, has_source: bool) -> None:
         require(has_source or self.source_guidance == 1, "source_guidance needs a source or a prompt.")
@@ -112,6 +121,17 @@ class Sampler(BaseSampler):
             return torch.linspace(0, 1, self.steps + 1).repeat(len(rngs), 1)
         return torch.from_numpy(np.stack([logit_normal_grid(rng, self.steps) for rng in rngs])).float()
 
+    def step(self, field: Field, state: State, interval: Interval) -> State:
+        """An Euler step. The SDE first goes back to the time α·t, with α = clip(1 − γ·(t_next − t), 0, 1)."""
+        z, t = state.z, interval.t
+        if self.gamma > 0 and not interval.is_last:
+            alpha = (1 - self.gamma * (interval.t_next - t)).clamp(0, 1)
+            z, t = field.pin(interpolate(z, interval.noise(), alpha)), alpha * t
+        prediction = field(z, state.prediction, t)
+        if self.rule == "printed":
+            z, t = state.z, interval.t
+        return State(z + euler_move(z, prediction, t, interval.t_next - t), prediction)
+
     def integrate(
         self, field: Field, times: Tensor, noise: Tensor, fresh_noise: Callable[[], Tensor], draft: Tensor | None = None
     ) -> Iterator[tuple[Tensor, Tensor]]:
@@ -121,9 +141,7 @@ class Sampler(BaseSampler):
         """
         z = NOISE_SCALE * self.noise_scale * noise
         z = z if draft is None else torch.lerp(z, draft, per_row(times[:, 0]))
-        z, prediction = field.pin(z), field.pin(torch.zeros_like(noise))
-        intervals = times.shape[1] - 1
-        for i in range(intervals):
-            mixed_in = fresh_noise() if self.gamma > 0 and i < intervals - 1 else None  # the last step adds none
-            z, prediction = step(field, z, prediction, times[:, i], times[:, i + 1], self.gamma, mixed_in, self.rule)
-            yield z, prediction
+        state, last = State(field.pin(z), field.pin(torch.zeros_like(noise))), times.shape[1] - 2
+        for i in range(last + 1):
+            state = self.step(field, state, Interval(times[:, i], times[:, i + 1], i, i == last, fresh_noise))
+            yield state.z, state.prediction

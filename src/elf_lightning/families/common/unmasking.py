@@ -36,7 +36,6 @@ class UnmaskingSampler(TokenSampler):
         super().__post_init__()
         require_at_least(1, steps=self.steps)
         require_positive(threshold=self.threshold, repetition_penalty=self.repetition_penalty)
-        require(self.rule in ("ancestral", "confidence"), f"rule must be ancestral or confidence, not {self.rule}.")
         unused = ("temperature", "nucleus") if self.rule == "confidence" else ("threshold", "repetition_penalty")
         for name in unused:
             require(getattr(self, name) == 1, f"{name} has no effect with the {self.rule} rule. Leave it at 1.")

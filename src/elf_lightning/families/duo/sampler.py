@@ -14,7 +14,7 @@ from elf_lightning.families.common.categorical import TokenSampler, draw, draw_o
 from elf_lightning.families.common.rows import END, at, intact_share
 from elf_lightning.families.duo.network import DuoNetwork
 from elf_lightning.families.duo.objective import predict
-from elf_lightning.runtime.errors import require, require_at_least
+from elf_lightning.runtime.errors import require_at_least
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,6 @@ class DuoSampler(TokenSampler):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(1, steps=self.steps)
-        require(self.tail in ("ancestral", "greedy"), f"tail must be ancestral or greedy, not {self.tail}.")
 
 
 def step_weights(p: Tensor, z: Tensor, alpha: float, next_alpha: float) -> Tensor:

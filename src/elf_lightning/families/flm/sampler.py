@@ -33,7 +33,6 @@ class FLMSampler(BaseSampler):
         super().__post_init__()
         require_at_least(1, steps=self.steps)
         require_within(0, 1, gamma=self.gamma)
-        require(self.rule in ("euler", "jump"), f"rule must be euler or jump, not {self.rule}.")
         require(self.rule == "jump" or self.gamma == 0, "gamma has no effect with the euler rule. Use the rule jump.")
 
 
