@@ -95,7 +95,8 @@ def test_another_systems_outputs_are_matched_by_their_sources(runs):
     samples = records(next(runs["pairs"].glob("samples/*/*=*.jsonl")))
     rows = [{"source": f" {row['source']}", "generated": row["reference"]} for row in reversed(samples)]
     Path("reversed.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    assert float(compared(runs["pairs"], "reversed.jsonl")[-1]["chrf"]) == 100
+    Path("reversed.csv").write_text("Source;generated\n" + "".join(";".join(row.values()) + "\n" for row in rows))
+    assert [float(row["chrf"]) for row in compared(runs["pairs"], "reversed.jsonl", "reversed.csv")[-2:]] == [100, 100]
     Path("other.jsonl").write_text(Path("reversed.jsonl").read_text().replace('"source": "', '"source": "x', 1))
     assert "has no output for the source" in refusal("frontier", runs["pairs"], "other.jsonl")
 

@@ -3,6 +3,7 @@
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from elf_lightning.data.reading.columns import has_columns
@@ -11,7 +12,7 @@ from elf_lightning.data.reading.texts import read_texts
 from elf_lightning.evaluation.metrics.copying import TextCorpus
 from elf_lightning.evaluation.metrics.real_text import RealTextReference
 from elf_lightning.evaluation.metrics.scores import Figures, TextScore, evenly_spread
-from elf_lightning.runtime.errors import require
+from elf_lightning.runtime.errors import ElfError, require
 
 
 def read_column(path: Path, column: str | None, default: str) -> list[str]:
@@ -23,7 +24,10 @@ def read_column(path: Path, column: str | None, default: str) -> list[str]:
 
 def in_order_of(sources: Sequence[str], path: Path, texts: list[str]) -> list[str]:
     """A file's output for each of these sources: by its own `source` column, or without one by position."""
-    if not (is_table(path) and has_columns(next(read_table(path, ["generated"]))[1], ["source"])):
+    has_sources = False
+    with suppress(ElfError):  # a CSV that lacks the column, or plain lines
+        has_sources = any(has_columns(row, ["source"]) for _, row in read_table(path, ["generated", "source"]))
+    if not has_sources:
         require(
             len(texts) == len(sources),
             f"{path} has {len(texts)} outputs, but the runs were scored on {len(sources)} rows.",
@@ -34,7 +38,7 @@ def in_order_of(sources: Sequence[str], path: Path, texts: list[str]) -> list[st
         return " ".join(unicodedata.normalize("NFC", source).split())
 
     outputs = defaultdict(list)
-    for source, text in zip(read_column(path, "source", "source"), texts, strict=True):
+    for source, text in zip(*(read_column(path, name, name) for name in ("source", "generated")), strict=True):
         outputs[key(source)].append(text)
     matched = []
     for source in sources:
