@@ -1,5 +1,6 @@
 import json
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -276,3 +277,16 @@ def test_a_t5_tokenizer_with_other_pieces_does_not_fit_the_encoder(jobs, runs):
 def test_an_error_is_one_line_and_a_failing_status():
     output = finish(start("generate", "--weights", "missing.ckpt"), succeeds=False)
     assert output == "error: missing.ckpt does not exist.\n"
+
+
+def test_the_shell_completes_commands_options_and_settings(capsys):
+    elf("--print_completion", "bash")
+    Path("elf.bash").write_text(capsys.readouterr().out)
+
+    def completed(*words):
+        call = '$(complete -p elf | sed "s/.*-F //; s/ .*//")'
+        script = f'. elf.bash; COMP_WORDS=(elf "$@"); COMP_CWORD=$#; {call}; echo "${{COMPREPLY[@]}}"'
+        return subprocess.check_output(["bash", "-c", script, "-", *words], text=True).split()
+
+    assert completed("gen") == ["generate"] and completed("fit", "--model.network.dep") == ["--model.network.depth"]
+    assert completed("generate", "--sampler.bea") == ["--sampler.beams"] and completed("score", "--jud") == ["--judge"]

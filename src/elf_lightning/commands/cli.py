@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
+from jsonargparse import ArgumentParser
+
 from elf_lightning.runtime.errors import ElfError, require
 from elf_lightning.runtime.threads import spin_briefly
 
@@ -25,6 +27,7 @@ COMMANDS = {
     "compare": ("compare", "Train a set of experiments over seeds, and compare them."),
     "export": ("export", "Write a model as a folder that can be shared."),
 }
+_SHELLS = ("bash", "zsh", "tcsh")
 
 
 def usage() -> str:
@@ -33,7 +36,8 @@ def usage() -> str:
         "usage: elf COMMAND [options]\n\n"
         "Train, distil, evaluate and use ELF (Embedded Language Flows) text diffusion models.\n\n"
         f"commands:\n{commands}\n\n"
-        "`elf COMMAND --help` explains every setting. To begin: elf fit --config quickstart"
+        "`elf COMMAND --help` explains every setting. To begin: elf fit --config quickstart\n"
+        f"`elf --print_completion {'|'.join(_SHELLS)}` prints a script with which that shell completes the flags."
     )
 
 
@@ -43,12 +47,28 @@ def run(arguments: Sequence[str]) -> None:
         print(usage())
         return
     command, *options = arguments
+    if command.startswith("--print_completion"):
+        print(_completion("".join([command.partition("=")[2], *options])))
+        return
     require(command in COMMANDS, f"There is no command '{command}'. The commands are: {', '.join(COMMANDS)}.")
     _module(command).main(command, options)
 
 
 def _module(command: str) -> Any:
     return import_module(f"elf_lightning.commands.{COMMANDS[command][0]}")
+
+
+def _completion(shell: str) -> str:
+    require(shell in _SHELLS, f"--print_completion takes one of: {', '.join(_SHELLS)}.")
+    root = ArgumentParser(prog="elf")
+    subcommands = root.add_subcommands()
+    for command, (_, summary) in COMMANDS.items():
+        module = _module(command)
+        parser = (module if hasattr(module, "parser") else module.arguments).parser(command)
+        for flag in parser.setting_flags():
+            parser.add_argument(flag, dest=flag[2:].replace(".", "_"))
+        subcommands.add_subcommand(command, parser, help=summary)
+    return root.get_completion_script(f"shtab-{shell}")
 
 
 def _quiet_libraries() -> None:
