@@ -96,8 +96,8 @@ class Rows:
     def holds(self, texts: Sequence[str], ids: Sequence[Ids]) -> np.ndarray:
         """Whether each text is a whole paragraph of these rows. Data that came as `ids` knows only whole rows."""
         hashes = [*map(hash_text, texts), *(hash_tokens(np.array(row, self._tokens.dtype)) for row in ids)]
-        parts = self._parts(COPY_SEARCH_TOKENS)
-        return is_among(np.array(hashes, np.uint64), parts["hash"]).reshape(2, -1).any(0)
+        occurs = is_among(np.array(hashes, np.uint64), self._parts(COPY_SEARCH_TOKENS)["hash"])
+        return occurs[: len(texts)] | occurs[len(texts) :]
 
     def _row_of(self, ends: np.ndarray) -> np.ndarray:
         return self._ends.searchsorted(ends) // 2

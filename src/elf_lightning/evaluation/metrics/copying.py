@@ -39,7 +39,8 @@ def copied_share(
 def shares_a_stretch(samples: Sequence[Sequence[int]], corpus: np.ndarray) -> np.ndarray:
     lengths, is_copied = np.array(list(map(len, samples))), np.zeros(len(samples), bool)
     groups = np.flatnonzero(lengths >= STRETCH), np.flatnonzero((lengths >= SHORTEST) & (lengths < STRETCH))
-    searches = [(group, _Search([np.array(samples[i], np.uint64) for i in group])) for group in groups if len(group)]
+    arrays = [np.array(sample, np.uint64) for sample in samples]
+    searches = [(group, _Search([arrays[i] for i in group.tolist()])) for group in groups if len(group)]
     corpus = corpus[: COPY_SEARCH_TOKENS if searches else 0]
     for start in range(0, len(corpus), _CHUNK):
         chunk = corpus[start : start + _CHUNK + STRETCH].astype(np.uint64)

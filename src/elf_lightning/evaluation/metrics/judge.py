@@ -80,10 +80,10 @@ class Judge:
         # Asking the model for its hidden states would keep those of every layer.
         hidden: list[torch.Tensor] = []
         hook = self.model.get_output_embeddings().register_forward_pre_hook(lambda _, inputs: hidden.append(inputs[0]))
-        matmul: Any = torch.backends.cuda.matmul if device.type == "cuda" else torch.backends.mkldnn.matmul
-        precision = matmul.fp32_precision
+        backend: Any = torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn
+        precision = backend.matmul.fp32_precision
         try:
-            matmul.fp32_precision = "tf32" if device.type == "cuda" else "ieee"
+            backend.matmul.fp32_precision = "tf32" if device.type == "cuda" else "ieee"
             self.model.to(device)
             for batch in _by_length(rows, 1024 if device.type == "cpu" else 8192):
                 # The padding is on the right, where a causal model cannot see it.
@@ -96,7 +96,7 @@ class Judge:
                     scores[i] = TextScore(nll.item(), end - first, entropy(text), features)
         finally:
             hook.remove()
-            matmul.fp32_precision = precision
+            backend.matmul.fp32_precision = precision
             self.model.to("cpu")
         return scores
 
