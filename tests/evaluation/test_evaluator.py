@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from elf_lightning import Pipeline
+from elf_lightning import Pipeline, load_experiment
 from elf_lightning.evaluation import evaluator
 from elf_lightning.evaluation.reports.report import Report
-from tests.running import elf, fit
+from tests.running import elf, fit, report
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 MONITOR = "--trainer.callbacks+={class_path: ModelCheckpoint, monitor: samples/gen_ppl, dirpath: kept}"
@@ -42,3 +42,13 @@ def test_a_callback_that_monitors_gen_ppl_takes_empty_samples_for_the_worst(jobs
     fit("run", *jobs["text"], MONITOR, "--model.embedder", "GaussianTable", "--evaluation.sweep", "{}")
     states = torch.load(next(Path("kept").iterdir()))["callbacks"]
     assert [state["best_model_score"] > 1e30 for name, state in states.items() if "gen_ppl" in name] == [True]
+
+
+def test_a_plain_trainer_keeps_an_evaluation_that_another_sampler_made(files, no_pictures):
+    settings = {"data.train": str(files / "train.jsonl"), "evaluation.sweep": None, "trainer.default_root_dir": "run"}
+    experiment = load_experiment("pairs", "baselines/ar", "smoke", settings=settings | {"trainer.max_steps": 1})
+    experiment.trainer().fit(experiment.model, experiment.data)
+    shown, hotter = Path("run/frontier.json").read_text(), experiment.changed({"sampler": {"temperature": 2.0}})
+    hotter.trainer().validate(hotter.model, hotter.data, ckpt_path="run/checkpoints/last.ckpt", verbose=False)
+    (beside,) = Path("run/evaluations").iterdir()
+    assert Path("run/frontier.json").read_text() == shown and report(beside)["points"][0]["sampler"]["temperature"] == 2

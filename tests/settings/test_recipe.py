@@ -34,8 +34,9 @@ def stored(run):
 def test_a_copy_of_a_shipped_file_means_the_same_and_so_do_its_complete_settings(name):
     shutil.copy(PRESETS / "experiments" / f"{name}.yaml", "copy.yaml")
     built = load_experiment(name)
+    assert load_experiment("copy.yaml").settings == built.settings
     Path("complete.yaml").write_text(settings_files.to_yaml(built.settings))
-    assert load_experiment("copy.yaml").settings == built.settings == load_experiment("complete.yaml").settings
+    assert built.settings == load_experiment("complete.yaml").settings
 
 
 def test_conditions_see_the_flags_as_if_a_file_had_said_it():

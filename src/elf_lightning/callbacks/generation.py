@@ -10,7 +10,7 @@ from lightning.pytorch.utilities import rank_zero_warn
 from torchmetrics import Metric
 
 from elf_lightning.callbacks.checkpoints import Checkpoints, keep_if_best
-from elf_lightning.callbacks.reporting import progress_line, publish
+from elf_lightning.callbacks.reporting import progress_line, publish, results_folder
 from elf_lightning.callbacks.stopping import signals
 from elf_lightning.core.ranks import gather_or_raise
 from elf_lightning.core.sampling import BaseSampler
@@ -250,9 +250,12 @@ class Generation(Configurable, Callback):
         require(self.counts[split] != 0, "evaluation.num_samples is 0: there is nothing to score.")
         self.check(model, split)
         data, description, protocol = model.data, model.describe(), self.protocol(model, split)
-        samplers, folder = self.samplers(model, split), _new_folder(trainer, split, description.step)
+        samplers, pipeline = self.samplers(model, split), model.pipeline()
+        root, fingerprint = Path(trainer.default_root_dir), self.fingerprint(model, split, pipeline.network)
+        root = root if trainer.state.fn == "fit" else results_folder(root, model, split, fingerprint)
+        folder = _new_folder(trainer, root, split, description.step)
         evaluator = Evaluator(
-            model.pipeline(),
+            pipeline,
             self._examples(model, split),
             self.judge,
             protocol.quality,
@@ -275,7 +278,7 @@ class Generation(Configurable, Callback):
             description.cost,
             family=description.family,
             trained_share=trained_share(data, split, description.data_digest),
-            fingerprint=self.fingerprint(model, split, evaluator.pipeline.network),
+            fingerprint=fingerprint,
         )
         metrics = None
         if trainer.state.fn != "fit":
@@ -288,10 +291,10 @@ class Generation(Configurable, Callback):
         return report
 
 
-def _new_folder(trainer: Trainer, split: str, step: int) -> Path:
+def _new_folder(trainer: Trainer, root: Path, split: str, step: int) -> Path:
     """Every evaluation keeps its samples: a second one of the same step gets a folder beside the first."""
     name = f"step-{step:08d}" if trainer.state.fn == "fit" else f"{split}-step-{step:08d}"
-    folder, number = Path(trainer.default_root_dir, "samples", name), 1
+    folder, number = root / "samples" / name, 1
     while folder.exists():
         number += 1
         folder = folder.with_name(f"{name}-{number}")

@@ -1,5 +1,6 @@
 """An evaluation's result, to the run's folder and to TensorBoard."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
@@ -17,6 +18,9 @@ from elf_lightning.evaluation.reports.formats import read_fingerprint, write_res
 from elf_lightning.evaluation.reports.markup import Table
 from elf_lightning.evaluation.reports.published import paper_figures
 from elf_lightning.evaluation.reports.report import REPORT, Report
+from elf_lightning.evaluation.reports.runs import EVALUATIONS
+from elf_lightning.training.module import LanguageModel
+from elf_lightning.weights.fingerprint import Fingerprint
 
 METRICS = "metrics.json"
 _ALL_EMPTY = (
@@ -26,13 +30,25 @@ _ALL_EMPTY = (
 )
 
 
+def results_folder(root: Path, model: LanguageModel, split: str, fingerprint: Fingerprint) -> Path:
+    """The run's folder, unless that shows a result that this one must not replace. It then goes beside it."""
+    file = root / (METRICS if split == "test" else REPORT)
+    shown = read_fingerprint(file) if file.exists() else fingerprint
+    if fingerprint.replaces(shown):
+        return root
+    label, source = type(model.sampler).__name__, model.data.origin(split)[1]
+    if source and fingerprint.scoring["evaluation.data"] != shown.scoring["evaluation.data"]:
+        label = Path(source.name).stem
+    return root / EVALUATIONS / re.sub(r"\W", "-", f"{split}-{label}-{fingerprint.folder_key}")
+
+
 def publish(
     trainer: Trainer, report: Report, split: str, folder: Path, shown: dict[str, list[Record]], metrics: Figures | None
 ) -> None:
     """`folder` keeps this evaluation. The run's own folder shows the latest frontier, and the latest test's metrics."""
     if not trainer.is_global_zero:
         return
-    root, default, figures = Path(trainer.default_root_dir), report.points[0], plots.draw([report])
+    root, default, figures = folder.parents[1], report.points[0], plots.draw([report])
     # A test does not take the place of the frontier from training.
     is_frontier = split == "validation" or not (root / REPORT).exists() or _shows_a_test(root)
     for target in (folder, root) if is_frontier else (folder,):

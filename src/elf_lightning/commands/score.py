@@ -3,6 +3,7 @@
 import json
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from jsonargparse import Namespace
@@ -13,7 +14,7 @@ from elf_lightning.evaluation.metrics.marks import marks
 from elf_lightning.evaluation.metrics.mauve import FEWEST_TEXTS
 from elf_lightning.evaluation.metrics.references import against_references
 from elf_lightning.evaluation.metrics.scores import GPT2_LARGE, Figures
-from elf_lightning.evaluation.outputs import Scorer, aligned, read_column
+from elf_lightning.evaluation.outputs import Scorer, aligned, in_rows_of, read_column
 from elf_lightning.runtime.errors import require
 
 
@@ -57,10 +58,10 @@ def _figures(options: Namespace) -> Figures:
     real, train = read_named_texts(options, "real"), read_named_texts(options, "train")
     figures: Figures = {}
     if options.references:
-        given = [
-            (file, read_column(file, options.reference_column, "target")) for file in map(Path, options.references)
-        ]
-        texts, references = aligned(options.file, texts, given)
+        files, column = list(map(Path, options.references)), options.reference_column
+        in_order = partial(in_rows_of, files[0], column or "target")
+        given = [(file, in_order(file, column or "target", read_column(file, column, "target"))) for file in files]
+        texts, references = aligned(options.file, in_order(options.file, options.column or "generated", texts), given)
         figures |= against_references(texts, *references)
     judge = options.judge or (None if options.references and not real else GPT2_LARGE)
     judge = None if judge == "null" else judge

@@ -22,29 +22,45 @@ def read_column(path: Path, column: str | None, default: str) -> list[str]:
     return texts
 
 
-def in_order_of(sources: Sequence[str], path: Path, texts: list[str]) -> list[str]:
-    """A file's output for each of these sources: by its own `source` column, or without one by position."""
-    has_sources = False
+def sources_in(path: Path, column: str) -> list[str] | None:
+    """The `source` beside each cell of a column, where the file has one."""
     with suppress(ElfError):  # a CSV that lacks the column, or plain lines
-        has_sources = any(has_columns(row, ["source"]) for _, row in read_table(path, ["generated", "source"]))
-    if not has_sources:
+        if any(has_columns(row, ["source"]) for _, row in read_table(path, [column, "source"])):
+            return list(map(_plain, read_column(path, "source", "source")))
+    return None
+
+
+def _plain(source: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", source).split())
+
+
+def in_order_of(sources: Sequence[str], path: Path, texts: list[str], column: str = "generated") -> list[str]:
+    """A file's text for each of these sources: by its own `source` column, or without one by position."""
+    stated = sources_in(path, column)
+    if stated is None:
         require(
             len(texts) == len(sources),
             f"{path} has {len(texts)} outputs, but the runs were scored on {len(sources)} rows.",
         )
         return texts
-
-    def key(source: str) -> str:
-        return " ".join(unicodedata.normalize("NFC", source).split())
-
     outputs = defaultdict(list)
-    for source, text in zip(*(read_column(path, name, name) for name in ("source", "generated")), strict=True):
-        outputs[key(source)].append(text)
+    for source, text in zip(stated, read_column(path, column, column), strict=True):
+        outputs[source].append(text)
     matched = []
     for source in sources:
-        require(outputs[key(source)], f"{path} has no output for the source {source[:80]!r}.")
-        matched.append(outputs[key(source)].pop(0))
+        require(outputs[_plain(source)], f"{path} has no output for the source {source[:80]!r}.")
+        matched.append(outputs[_plain(source)].pop(0))
     return matched
+
+
+def in_rows_of(first: Path, first_column: str, path: Path, column: str, texts: list[str]) -> list[str]:
+    """A file's texts, in the order of another file's rows if the sources of both show that theirs differs."""
+    wanted, stated = sources_in(first, first_column), sources_in(path, column)
+    if not (wanted and stated and len(wanted) == len(stated)):
+        return texts
+    known = set(wanted)  # a run's own samples show a source as it was cut, and those stay where they are
+    is_misplaced = any(source != right and source in known for source, right in zip(stated, wanted, strict=True))
+    return in_order_of(wanted, path, texts, column) if is_misplaced else texts
 
 
 def aligned(

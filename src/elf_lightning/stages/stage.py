@@ -1,7 +1,6 @@
 """One experiment in one folder, trained or evaluated by one Trainer."""
 
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,10 +9,10 @@ from lightning.pytorch import Callback
 from lightning.pytorch.utilities import rank_zero_info
 
 from elf_lightning.callbacks.checkpoints import keep_if_best
-from elf_lightning.callbacks.reporting import METRICS
+from elf_lightning.callbacks.reporting import results_folder
 from elf_lightning.evaluation.reports.formats import read_fingerprint
 from elf_lightning.evaluation.reports.report import REPORT, Report
-from elf_lightning.evaluation.reports.runs import EVALUATIONS, load_run
+from elf_lightning.evaluation.reports.runs import load_run
 from elf_lightning.runtime.atomic import write_text
 from elf_lightning.runtime.errors import require
 from elf_lightning.settings.mappings import lookup, merge
@@ -23,7 +22,6 @@ from elf_lightning.stages.resuming import Resume, find_resume
 from elf_lightning.stages.trainers import make_trainer
 from elf_lightning.training.requirements import require_a_row_for_each_rank, require_fit_for_a_command
 from elf_lightning.weights import checkpoints
-from elf_lightning.weights.fingerprint import Fingerprint
 from elf_lightning.weights.model import Weights
 
 #: In a stage's folder: the path of the report that its latest command ended with.
@@ -112,7 +110,8 @@ class Stage:
     def evaluate(self, weights: Weights, split: str) -> Report:
         require(self.generation.counts[split] != 0, "evaluation.num_samples is 0: there is nothing to score.")
         self._take(weights, split)
-        folder = self._results_folder(split, self.generation.fingerprint(self.model, split, self.model.network))
+        fingerprint = self.generation.fingerprint(self.model, split, self.model.network)
+        folder = results_folder(self.folder, self.model, split, fingerprint)
         trainer = make_trainer(self._options(folder), [self.generation], training=False)
         require_fit_for_a_command(trainer)
         (trainer.test if split == "test" else trainer.validate)(self.model, datamodule=self.data, verbose=False)
@@ -124,26 +123,13 @@ class Stage:
         """The validation report of these weights under these settings: the folder's, if it is that, else a new one."""
         self._take(weights, "validation")
         fingerprint = self.generation.fingerprint(self.model, "validation", self.model.network)
-        file = self._results_folder("validation", fingerprint) / REPORT
+        file = results_folder(self.folder, self.model, "validation", fingerprint) / REPORT
         if not (file.exists() and fingerprint.repeats(read_fingerprint(file))):
             return self.evaluate(weights, "validation")
         report, self.generation.folder = load_run(file, self.folder.name)
         self.generation.report = report
         self._name_last_report()
         return report
-
-    def _results_folder(self, split: str, fingerprint: Fingerprint) -> Path:
-        """The run's folder, unless that shows a result that this one must not replace. It then goes beside it."""
-        file = self.folder / (METRICS if split == "test" else REPORT)
-        shown = read_fingerprint(file) if file.exists() else fingerprint
-        if fingerprint.replaces(shown):
-            return self.folder
-        scoring, source = fingerprint.scoring, self.data.origin(split)[1]
-        label = type(self.model.sampler).__name__
-        if source and scoring["evaluation.data"] != shown.scoring["evaluation.data"]:
-            label = Path(source.name).stem
-        name = re.sub(r"\W", "-", f"{split}-{label}-{fingerprint.folder_key}")
-        return self.folder / EVALUATIONS / name
 
     def _name_last_report(self) -> None:
         if self.generation.report and self.generation.folder and is_first_process():

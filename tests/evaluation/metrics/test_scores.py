@@ -257,3 +257,18 @@ def test_no_flag_is_ignored(capsys):
     assert "--reference_column needs --references" in refusal("score", "out.txt", "--reference_column", "en")
     assert {"self_bleu", "distinct"} <= (figures := score(capsys, "out.txt", "--judge", "null")).keys()
     assert "gen_ppl" not in figures
+
+
+def test_outputs_meet_their_references_by_source_where_both_files_name_it(capsys):
+    rows = [{"source": f"Satz {i}", "target": f"this is sentence {i} of {i * 7} in all"} for i in range(4)]
+    outputs = [{"source": row["source"], "generated": row["target"]} for row in rows]
+
+    def write(name, items):
+        Path(name).write_text("".join(json.dumps(item) + "\n" for item in items))
+        return name
+
+    references = ["--references", write("references.jsonl", rows)]
+    assert score(capsys, write("reversed.jsonl", outputs[::-1]), *references)["bleu"] == pytest.approx(100)
+    cut = [row | {"source": "Satz"} for row in outputs]  # as a run's own samples may show them
+    assert score(capsys, write("cut.jsonl", cut), *references)["bleu"] == pytest.approx(100)
+    assert "no output for the source 'Satz 0'" in refusal("score", write("a.jsonl", outputs[1:] + cut[:1]), *references)
