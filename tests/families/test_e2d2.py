@@ -45,7 +45,7 @@ class EncoderAlone(EncoderDecoder):
 
     visible = None
 
-    def forward(self, z):
+    def forward(self, z, is_source=None):
         visible, positions = self.visible, torch.arange(z.shape[1])
         if visible is None:
             visible = ((positions - 6) // 4 <= ((z == MASK).long().argmax() - 6) // 4)[None]

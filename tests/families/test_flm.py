@@ -29,7 +29,7 @@ class StandIn(s.Recorded):
     def embed(self, classes):
         return F.embedding(classes, self.table)
 
-    def forward(self, state, tau, end=None):
+    def forward(self, state, tau, end=None, is_source=None):
         w = self.weights
         h = state + w["position"] + tau[:, None, None] * w["time"]
         h = h if end is None else h + end[:, None, None] * w["end_time"]

@@ -15,6 +15,7 @@ from elf_lightning.tokenizer import SpecialIds
 
 #: Above this share of byte tokens, rows hold little text and the encoder understands little of it.
 _MANY_BYTES = 0.2
+_ROWS_TO_MEASURE = 10_000
 
 
 def is_whole(folder: Path) -> bool:
@@ -75,6 +76,11 @@ class Rows:
 
     def batch(self, index: Ids, slot: Ids | None = None) -> Batch:
         return self.layout.batch([self[i] for i in index], index, index if slot is None else slot, self.special)
+
+    def typical_lengths(self) -> np.ndarray:
+        """(n, 2) the tokens of the source and of the target, for rows from all over the data."""
+        index = np.linspace(0, len(self) - 1, min(len(self), _ROWS_TO_MEASURE)).astype(np.int64)
+        return np.array([[*map(len, self.layout.cut(*self[i]))] for i in index])
 
     def texts(self) -> list[list[str]]:
         """The raw [source, reference] of each held-out pair."""

@@ -1,32 +1,21 @@
 """The one transformer block, and a stack of them."""
 
-from collections.abc import Callable
-from typing import Literal, NamedTuple, Protocol
+from collections.abc import Callable, Iterable
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from elf_lightning.layers.linear import Linear, linear
+from elf_lightning.core.batch import to_device
+from elf_lightning.layers.attention import Attention, Cache, KeysAndValues, Mask, Memory
+from elf_lightning.layers.linear import Linear
+from elf_lightning.layers.locality import Locality, Neighbours
 from elf_lightning.layers.positions import Positions
 from elf_lightning.runtime.errors import require, require_at_least
 
-#: (B, queries, keys), true where a query may read a key. With None, each reads all.
-Mask = Tensor | Literal["causal"] | None
 #: The shift and the scale of a branch's input, and the gate on its output.
 Modulation = tuple[Tensor, ...] | None
-
-
-class Memory(NamedTuple):
-    """States that are only read, such as an encoder's output. Their keys come before the block's own."""
-
-    states: Tensor
-    positions: Positions
-
-
-class Cache(Protocol):
-    def extend(self, block: "Block", k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
-        """From a pass's own keys and values to all that its queries may read."""
 
 
 def check_stack(depth: int, width: int, heads: int) -> None:
@@ -36,40 +25,6 @@ def check_stack(depth: int, width: int, heads: int) -> None:
 
 def rms_norm(width: int) -> nn.RMSNorm:
     return nn.RMSNorm(width, eps=1e-6)
-
-
-class Attention(nn.Module):
-    """Attention with normed queries and keys, and RoPE."""
-
-    def __init__(self, width: int, heads: int) -> None:
-        super().__init__()
-        self.heads, self.head_width = heads, width // heads
-        self.qkv = Linear(width, 3 * width)
-        self.q_norm = rms_norm(self.head_width)
-        self.k_norm = rms_norm(self.head_width)
-        self.out = Linear(width, width)
-
-    def project(self, h: Tensor, positions: Positions) -> tuple[Tensor, Tensor, Tensor]:
-        """Queries, keys and values, each as (B, L, heads, head width)."""
-        q, k, v = self.qkv(h).unflatten(-1, (3, self.heads, self.head_width)).unbind(-3)
-        q = positions.rotate(self.q_norm(q.float())).to(v.dtype)
-        return q, positions.rotate(self.k_norm(k.float())).to(v.dtype), v
-
-    def keys_and_values(self, h: Tensor, positions: Positions) -> tuple[Tensor, Tensor]:
-        """As `project`, for positions that are only read."""
-        width = self.out.in_features
-        both = linear(h, self.qkv.weight[width:], self.qkv.bias[width:])
-        k, v = both.unflatten(-1, (2, self.heads, self.head_width)).unbind(-3)
-        return positions.rotate(self.k_norm(k.float())).to(v.dtype), v
-
-    def attend(self, q: Tensor, k: Tensor, v: Tensor, mask: Mask) -> Tensor:
-        """(B, L, width): what each query reads, before the output Linear."""
-        if padding := -self.head_width % 8:  # fused kernels take multiples of 8, and ELF-M's heads are 66 wide
-            q, k, v = (F.pad(y, (0, padding)) for y in (q, k, v))
-        q, k, v = (y.transpose(1, 2) for y in (q, k, v))
-        visible, causal = mask[:, None] if isinstance(mask, Tensor) else None, isinstance(mask, str)
-        mixed = F.scaled_dot_product_attention(q, k, v, visible, is_causal=causal, scale=self.head_width**-0.5)
-        return mixed.transpose(1, 2)[..., : self.head_width].flatten(2)
 
 
 class SwiGLU(nn.Module):
@@ -96,6 +51,7 @@ class Block(nn.Module):
         self.attention = Attention(width, heads)
         self.mlp_norm = rms_norm(width)
         self.mlp = SwiGLU(width)
+        self.neighbours: Neighbours | None = None
 
     def forward(
         self,
@@ -103,23 +59,26 @@ class Block(nn.Module):
         positions: Positions,
         mask: Mask = None,
         cache: Cache | None = None,
-        memory: Memory | None = None,
+        memory: Memory | KeysAndValues | None = None,
         condition: tuple[Tensor, ...] = (),
     ) -> Tensor:
         def attend(normed: Tensor) -> Tensor:
             q, k, v = self.attention.project(normed, positions)
             if memory is not None:
-                k, v = (torch.cat(both, 1) for both in zip(self.read(memory), (k, v), strict=True))
+                keys, values = self.read(memory) if isinstance(memory, Memory) else memory
+                k, v = torch.cat([keys, k], 1), torch.cat([values, v], 1)
             if cache is not None:
                 k, v = cache.extend(self, k, v)
-            return self.attention.out(self.attention.attend(q, k, v, mask))
+            return self.attention.out(positions.from_rows(self.attention.attend(q, k, v, mask)))
 
+        if self.neighbours is not None:
+            h = h + self.neighbours(h, positions, cache)
         of_attention, of_mlp = self.modulations(*condition)
         h = h + _branch(attend, self.attention_norm(h), of_attention)
         h = self.after_attention(h, *condition)
         return h + _branch(self.mlp, self.mlp_norm(h), of_mlp)
 
-    def read(self, memory: Memory) -> tuple[Tensor, Tensor]:
+    def read(self, memory: Memory) -> KeysAndValues:
         """This block's keys and values for the memory."""
         return self.attention.keys_and_values(self.attention_norm(memory.states), memory.positions)
 
@@ -144,6 +103,19 @@ class Stack(nn.ModuleList):
     bf16 = False
     #: Whether the blocks are compiled. The frozen encoder follows it.
     compiled = False
+    #: Where positions restart: the distance between two of a source's. It is 0 until pairs have been measured.
+    source_spacing: Tensor | None
+
+    def __init__(self, blocks: Iterable[Block] = ()) -> None:
+        super().__init__(blocks)
+        self.register_buffer("source_spacing", None)
+
+    def with_locality(self, locality: Locality, causal: bool = False) -> Self:
+        for block in self if locality.neighbours else ():
+            assert isinstance(block, Block)
+            block.neighbours = Neighbours(block.attention.out.in_features, locality.neighbours, causal)
+        self.source_spacing = torch.zeros(1) if locality.restart_positions else None
+        return self
 
     def autocast(self, device: torch.device) -> torch.autocast:
         # No cache: a cast made in a pass without gradient would cut the weights out of the next pass's graph.
@@ -157,9 +129,23 @@ class Stack(nn.ModuleList):
         assert isinstance(attention, Attention)
         return attention.head_width
 
-    def positions(self, length: int, device: torch.device, prefix: int = 0) -> Positions:
+    def places(self, is_source: Tensor) -> Tensor:
+        """(B, L) RoPE's place of each position of these rows."""
+        places = torch.arange(is_source.shape[1], device=is_source.device).expand(is_source.shape)
+        if (spacing := self.source_spacing) is None:
+            return places
+        restarted = torch.where(is_source, places * spacing, places - is_source.sum(1, keepdim=True))
+        return torch.where(spacing > 0, restarted, places)
+
+    def positions(
+        self, length: int, device: torch.device, is_source: Tensor | None = None, prefix: int = 0
+    ) -> Positions:
         """Of whole rows, after a prefix of control tokens, which all get the place 0."""
-        return Positions.at(torch.arange(-prefix, length, device=device).clamp(min=0), self.head_width)
+        places = torch.arange(length, device=device)
+        if self.source_spacing is not None:
+            assert is_source is not None, "positions can only restart where the source is known"
+            places = self.places(to_device(is_source, device))
+        return Positions.at(F.pad(places, (prefix, 0)), self.head_width)
 
     def forward(
         self,
@@ -167,17 +153,22 @@ class Stack(nn.ModuleList):
         positions: Positions | None = None,
         mask: Mask = None,
         cache: Cache | None = None,
-        memory: Memory | None = None,
+        memory: Memory | list[KeysAndValues] | None = None,
         condition: tuple[Tensor, ...] = (),
     ) -> Tensor:
-        """The arguments are a block's. Without `positions`, `h` is whole rows."""
+        """The arguments are a block's. Without `positions`, `h` is whole rows. A list of `memory` is from `read`."""
         positions = positions or self.positions(h.shape[1], h.device)
         with self.autocast(h.device):
-            for block in self:
-                h = block(h, positions, mask, cache, memory, condition)
+            for number, block in enumerate(self):
+                h = block(h, positions, mask, cache, memory[number] if isinstance(memory, list) else memory, condition)
         return h
 
-    def after(self, control: Tensor, h: Tensor) -> Tensor:
+    def read(self, memory: Memory) -> list[KeysAndValues]:
+        """Each block's keys and values for a memory that many passes will read."""
+        with self.autocast(memory.states.device):
+            return [block.read(memory) for block in self if isinstance(block, Block)]
+
+    def after(self, control: Tensor, h: Tensor, is_source: Tensor | None = None) -> Tensor:
         """The output for whole rows `h` that follow these control tokens."""
         prefix = control.shape[1]
-        return self(torch.cat([control, h], 1), self.positions(h.shape[1], h.device, prefix))[:, prefix:]
+        return self(torch.cat([control, h], 1), self.positions(h.shape[1], h.device, is_source, prefix))[:, prefix:]

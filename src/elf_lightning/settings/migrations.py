@@ -19,6 +19,8 @@ _UNSEEN_BY_CONDITIONS = (
     ("model.network.decoder", "SeparateDecoder", ["first_stage"]),
     ("model.embedder", "CorpusEncoder", ["first_stage"]),
 )
+# Up to format 2, no network had these settings, which `tiny` now turns on for some.
+_NO_LOCALITY = {"model": {"network": {"neighbours": 0, "restart_positions": False}}}
 
 
 def migrated(content: dict[str, Any], version: int) -> dict[str, Any]:
@@ -56,6 +58,8 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
 def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
     """It did not store its command. So the run keeps those settings that its command would not give again."""
     settings, kept = content["settings"], content.pop("predates", {})
+    if content["family"] in ("AR", "MDLM", "Duo", "E2D2", "FLM"):
+        content, kept = content | {"settings": merge(settings, _NO_LOCALITY)}, merge(kept, _NO_LOCALITY)
     is_first_stage = content["family"] == "SpanCorruption" or _uses(settings, "model.objective", "DecoderObjective")
     keys = [key for slot, name, keys in _UNSEEN_BY_CONDITIONS if _uses(settings, slot, name) for key in (slot, *keys)]
     return content | {"command": {"settings": merge(kept, {} if is_first_stage else select(settings, *keys))}}

@@ -7,6 +7,7 @@ from elf_lightning.core.family import Family
 from elf_lightning.core.network import TOKEN_IDS, TokenNetwork
 from elf_lightning.core.randomness import seeded
 from elf_lightning.data.modules import RowDataModule
+from elf_lightning.layers.blocks import Stack
 from elf_lightning.runtime.errors import require, require_at_least
 from elf_lightning.settings.mappings import lookup
 from elf_lightning.tokenizer import Tokenizer
@@ -45,7 +46,16 @@ def starting_network(
         network = family.new_network(token_ids, data.tokenizer.special)
     if loaded is not None:
         network.load_state_dict(_widened(loaded.cpu().state_dict(), network))
+    _measure_spacing(network, data)
     return network
+
+
+def _measure_spacing(network: TokenNetwork, data: RowDataModule) -> None:
+    """Where positions restart, a source spans about as many as its target. A trained network keeps its spacing."""
+    for stack in network.modules() if data.layout.has_source else ():
+        if isinstance(stack, Stack) and stack.source_spacing is not None and not stack.source_spacing:
+            sources, targets = data.rows("train").typical_lengths().sum(0)
+            stack.source_spacing.fill_(targets / max(1, sources))
 
 
 def _widened(tensors: dict[str, Tensor], network: TokenNetwork) -> dict[str, Tensor]:

@@ -38,7 +38,7 @@ class ARFamily(Family[CausalTransformer, ARSampler]):
         return {"token_loss": self.negative_log_likelihood(network, batch, seed)}
 
     def negative_log_likelihood(self, network: CausalTransformer, batch: Batch, seed: int) -> tuple[Tensor, Tensor]:
-        features = network(network.shifted(given_classes(network, batch)))
+        features = network(network.shifted(given_classes(network, batch)), is_source=batch.is_source)
         loss = cross_entropy(network, features, batch.tokens, predicted(batch).float())
         return loss, tokens_counted(batch, network.device)
 
@@ -59,4 +59,5 @@ class ARFamily(Family[CausalTransformer, ARSampler]):
         sampler: ARSampler,
         rngs: Sequence[np.random.Generator],
     ) -> Tensor:
-        return network.unembedding(at(network(network.shifted(given_classes(network, given))), where))
+        features = network(network.shifted(given_classes(network, given)), is_source=given.is_source)
+        return network.unembedding(at(features, where))

@@ -48,7 +48,8 @@ class Cursor:
 
     def __init__(self, network: CausalTransformer, classes: Tensor, start: Tensor) -> None:
         rows, length = classes.shape
-        self.network, self.cache = network, KVCache(network.blocks, length, classes.device)
+        is_source = torch.arange(length, device=classes.device) < start[:, None]
+        self.network, self.cache = network, KVCache(network.blocks, is_source)
         self.position, self.reach = start, int(start.max()) + 1
         positions = torch.arange(self.reach, device=classes.device).expand(rows, -1)
         read = self._read(network.shifted(classes)[:, : self.reach], positions)

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from elf_lightning.core.network import TokenNetwork
 from elf_lightning.layers.blocks import Block, Stack, check_stack, rms_norm
+from elf_lightning.layers.locality import Locality
 from elf_lightning.layers.scalars import ScalarEmbedding, learned_tokens
 from elf_lightning.layers.unembedding import Unembedding
 from elf_lightning.runtime.errors import require_at_least
@@ -16,7 +17,7 @@ from elf_lightning.tokenizer import SpecialIds
 
 
 @dataclass(frozen=True)
-class Shape:
+class Shape(Locality):
     """The network's shape. The defaults are ELF-B's.
 
     Args:
@@ -30,6 +31,7 @@ class Shape:
     heads: int = 12
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_stack(self.depth, self.width, self.heads)
 
 
@@ -55,11 +57,14 @@ class Transformer(TokenNetwork):
     """
 
     token_tables: ClassVar[tuple[str, ...]] = ("unembedding.weight",)
+    #: Whether a position must not read later ones.
+    causal: ClassVar[bool] = False
 
     def __init__(self, shape: Shape, token_ids: Tensor, special: SpecialIds) -> None:
         super().__init__()
         self.width, self.special = shape.width, special
         self.blocks = Stack(Block(shape.width, shape.heads) for _ in range(shape.depth))
+        self.blocks.with_locality(shape, self.causal)
         self.norm = rms_norm(shape.width)
         self.unembedding = Unembedding(shape.width, token_ids, special.unk)
         nn.init.normal_(self.unembedding.weight, std=0.02)
@@ -93,8 +98,8 @@ class MaskedTransformer(Transformer):
         positions = torch.arange(z.shape[1], device=z.device) if positions is None else positions
         return self.embed(z) + (positions == 0)[..., None] * (self.start_mark * self.width**0.5)
 
-    def forward(self, z: Tensor) -> Tensor:
-        return self.norm(self.blocks(self.embed_noisy(z)))
+    def forward(self, z: Tensor, is_source: Tensor | None = None) -> Tensor:
+        return self.norm(self.blocks(self.embed_noisy(z), self.blocks.positions(z.shape[1], z.device, is_source)))
 
 
 class TimedTransformer(Transformer):
@@ -105,5 +110,5 @@ class TimedTransformer(Transformer):
         self.time = ScalarEmbedding(shape.width)
         self.time_tokens = learned_tokens(shape.control_tokens, shape.width)
 
-    def after_time(self, h: Tensor, embedded_time: Tensor) -> Tensor:
-        return self.norm(self.blocks.after(self.time_tokens + embedded_time, h))
+    def after_time(self, h: Tensor, embedded_time: Tensor, is_source: Tensor | None) -> Tensor:
+        return self.norm(self.blocks.after(self.time_tokens + embedded_time, h, is_source))

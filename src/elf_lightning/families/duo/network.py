@@ -21,4 +21,4 @@ class DuoNetwork(TimedTransformer):
 
     def forward(self, embedded: Tensor, noise_level: Tensor, is_source: Tensor) -> Tensor:
         """`noise_level` is each row's −log α."""
-        return self.after_time(embedded + self.source_mark * is_source[..., None], self.time(noise_level))
+        return self.after_time(embedded + self.source_mark * is_source[..., None], self.time(noise_level), is_source)

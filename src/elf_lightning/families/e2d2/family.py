@@ -88,5 +88,5 @@ class E2D2Family(Family[EncoderDecoder, E2D2Sampler]):
     ) -> Tensor:
         block = to_device(block_numbers(given.is_source, self.block_size, from_target=True), network.device)
         x, is_source = given_classes(network, given), to_device(given.is_source, network.device)
-        features = network(x, x.masked_fill(~is_source, network.classes), *attention_masks(block, is_source))
+        features = network(x, x.masked_fill(~is_source, network.classes), *attention_masks(block, is_source), is_source)
         return network.unembedding(at(features, where))

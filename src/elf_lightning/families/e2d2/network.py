@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from elf_lightning.families.common.transformer import MaskedTransformer, Shape
-from elf_lightning.layers.blocks import Block, Memory, Stack, rms_norm
+from elf_lightning.layers.attention import Memory
+from elf_lightning.layers.blocks import Block, Stack, rms_norm
 from elf_lightning.runtime.errors import require
 from elf_lightning.tokenizer import SpecialIds
 
@@ -34,13 +35,18 @@ class EncoderDecoder(MaskedTransformer):
     """`blocks` and `norm` are the decoder's, whose one softmax covers the encoder's output and its own positions."""
 
     def __init__(self, shape: E2D2Shape, token_ids: Tensor, special: SpecialIds) -> None:
-        super().__init__(Shape(shape.decoder_depth, shape.width, shape.heads), token_ids, special)
+        # The decoder mixes no neighbours: those in other blocks are noisy in training, and finished in sampling.
+        decoder = Shape(shape.decoder_depth, shape.width, shape.heads, restart_positions=shape.restart_positions)
+        super().__init__(decoder, token_ids, special)
         self.encoder = Stack(Block(shape.width, shape.heads) for _ in range(shape.depth - shape.decoder_depth))
+        self.encoder.with_locality(shape, causal=True)
         self.encoder_norm = rms_norm(shape.width)
 
-    def forward(self, x: Tensor, z: Tensor, encoder_mask: Tensor, decoder_mask: Tensor) -> Tensor:  # type: ignore[override]
+    def forward(  # type: ignore[override]
+        self, x: Tensor, z: Tensor, encoder_mask: Tensor, decoder_mask: Tensor, is_source: Tensor | None = None
+    ) -> Tensor:
         """The features for all blocks at once, from the clean classes `x` and the masked `z`."""
-        positions = self.blocks.positions(x.shape[1], x.device)
+        positions = self.blocks.positions(x.shape[1], x.device, is_source)
         memory = Memory(self.encoder_norm(self.encoder(self.embed(x), positions, encoder_mask)), positions)
         return self.norm(self.blocks(self.embed_noisy(z), positions, decoder_mask, memory=memory))
 

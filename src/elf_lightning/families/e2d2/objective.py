@@ -71,5 +71,5 @@ def block_loss(
 ) -> Tensor:
     """The sum of −log p(x) times `scale`, over the masked positions in the loss."""
     x = given_classes(network, batch)
-    features = network(x, x.masked_fill(to_device(masked, x.device), network.classes), *masks)
+    features = network(x, x.masked_fill(to_device(masked, x.device), network.classes), *masks, batch.is_source)
     return cross_entropy(network, features, batch.tokens, (masked & batch.in_loss) * scale)

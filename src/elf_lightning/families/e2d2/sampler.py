@@ -20,9 +20,9 @@ class E2D2Sampler(UnmaskingSampler):
 class Reader:
     """The two caches. The decoder's holds the encoder's output, and after it the current block, until that is done."""
 
-    def __init__(self, network: EncoderDecoder, length: int) -> None:
-        self.network = network
-        self.encoder, self.decoder = (KVCache(s, length, network.device) for s in (network.encoder, network.blocks))
+    def __init__(self, network: EncoderDecoder, start: Tensor, length: int) -> None:
+        self.network, is_source = network, to_device(torch.arange(length) < start[:, None], network.device)
+        self.encoder, self.decoder = KVCache(network.encoder, is_source), KVCache(network.blocks, is_source)
 
     def encode(self, classes: Tensor, positions: Tensor, ends: Tensor) -> None:
         """Read finished tokens. Each sees all of its row before `ends`. `positions` and `ends` are on the host."""
@@ -50,7 +50,7 @@ def write(
     """Continue each row from `start`, which is on the host, until the block with an EOS. `classes` holds EOS there."""
     (count, length), device, eos = classes.shape, classes.device, network.class_of(network.special.eos)
     classes = torch.cat([classes, eos.expand(count, size)], 1)  # a last block may reach beyond the row
-    reader, rows = Reader(network, length + size), torch.arange(count)
+    reader, rows = Reader(network, start, length + size), torch.arange(count)
     if longest := int(start.max()):
         reader.encode(classes[:, :longest], torch.arange(longest).expand(count, -1), start)
     earlier = torch.zeros(count, network.classes, dtype=torch.bool, device=device)

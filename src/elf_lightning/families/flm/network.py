@@ -40,12 +40,12 @@ class FLMNetwork(TimedTransformer):
     def embed(self, classes: Tensor) -> Tensor:
         return F.embedding(classes, self.table)
 
-    def forward(self, state: Tensor, tau: Tensor, end: Tensor | None = None) -> Tensor:
+    def forward(self, state: Tensor, tau: Tensor, end: Tensor | None = None, is_source: Tensor | None = None) -> Tensor:
         """A flow map is also told the `end` of its jump. Without one, that embedding is not trained, and stays zero."""
         ending = self.end_time(tau if end is None else end)
         if end is None:
             ending = ending.detach() + 0 * ending  # ranks need every weight in the graph
-        return self.after_time(state, self.time(tau) + ending)
+        return self.after_time(state, self.time(tau) + ending, is_source)
 
 
 def capped(logits: Tensor) -> Tensor:
@@ -67,7 +67,8 @@ def predict(network: FLMNetwork, batch: Batch, state: Tensor, tau: Tensor, end: 
     state = torch.where(
         to_device(batch.is_source, device)[..., None], network.embed(given_classes(network, batch)), state
     )
-    return network(state, to_device(tau.float(), device), None if end is None else to_device(end.float(), device))
+    end = None if end is None else to_device(end.float(), device)
+    return network(state, to_device(tau.float(), device), end, batch.is_source)
 
 
 def predicted_state(network: FLMNetwork, features: Tensor) -> Tensor:

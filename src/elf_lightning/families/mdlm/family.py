@@ -60,4 +60,5 @@ class MDLMFamily(Family[MaskedTransformer, MDLMSampler]):
         sampler: MDLMSampler,
         rngs: Sequence[np.random.Generator],
     ) -> Tensor:
-        return network.unembedding(at(network(masked_classes(network, given, ~given.is_source)), where))
+        features = network(masked_classes(network, given, ~given.is_source), is_source=given.is_source)
+        return network.unembedding(at(features, where))

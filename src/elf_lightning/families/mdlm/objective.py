@@ -28,6 +28,6 @@ def masked_loss(
     """The sum and its weight: over positions for the `bound`, and over each row's mean where it is `even`."""
     counts = batch.in_loss.sum(1)
     scale, weight = (1 / t, counts.sum()) if weighting == "bound" else (1 / counts.clamp(min=1), torch.tensor(len(t)))
-    features = network(masked_classes(network, batch, masked))
+    features = network(masked_classes(network, batch, masked), is_source=batch.is_source)
     loss = cross_entropy(network, features, batch.tokens, (masked & batch.in_loss) * scale[:, None])
     return loss, to_device(weight.float(), network.device)

@@ -34,7 +34,7 @@ def write(network: MaskedTransformer, classes: Tensor, free: Tensor, sampler: MD
 
     def features(rows: Tensor) -> Tensor:
         count_pass(rows)
-        return network(state[to_device(rows, device)])
+        return network(state[to_device(rows, device)], is_source=~free[rows])
 
     unmasking = Unmasking(state, network.unembedding, features, sampler)
     block = (free.cumsum(1) - 1) // (sampler.block_size or free.shape[1])

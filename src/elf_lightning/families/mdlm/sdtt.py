@@ -72,12 +72,13 @@ def sdtt_loss(
     uniform: Tensor,
 ) -> tuple[Tensor, Tensor]:
     """A masked position's target is the teacher's prediction at the step that reveals it, or else after that step."""
-    z = masked_classes(student, batch, masked)
+    z, is_source = masked_classes(student, batch, masked), batch.is_source
     with torch.no_grad():
-        before, stepped, is_revealed = teacher(z), z, to_device(revealed, z.device)
+        before, stepped, is_revealed = teacher(z, is_source=is_source), z, to_device(revealed, z.device)
         if revealed.any():
             drawn = draw_classes(teacher.unembedding, at(before, revealed), TokenSampler(), uniform[revealed])
             stepped = z.masked_scatter(is_revealed, drawn)
-        target = at(torch.where(is_revealed[..., None], before, teacher(stepped)), masked)
-    loss = reverse_kl(student.unembedding, at(student(z), masked), teacher.unembedding, target)
+        after = teacher(stepped, is_source=is_source)
+        target = at(torch.where(is_revealed[..., None], before, after), masked)
+    loss = reverse_kl(student.unembedding, at(student(z, is_source=is_source), masked), teacher.unembedding, target)
     return loss, to_device(masked.sum() + 1e-12, z.device)  # with no mask at all, the mean is 0 and not 0/0

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from elf_lightning.families.common.transformer import Shape, Transformer
-from elf_lightning.layers.blocks import Attention, Block, Stack, rms_norm
+from elf_lightning.layers.attention import Attention
+from elf_lightning.layers.blocks import Block, Stack, check_stack, rms_norm
 from elf_lightning.layers.positions import Positions
 from elf_lightning.tokenizer import SpecialIds
 
@@ -15,7 +16,7 @@ _SENTINELS = 100
 
 
 @dataclass(frozen=True)
-class EncoderShape(Shape):
+class EncoderShape:
     """The shape of the encoder, and of the decoder that pretrains it. The defaults are T5-small's.
 
     Args:
@@ -27,6 +28,9 @@ class EncoderShape(Shape):
     depth: int = 6
     width: int = 512
     heads: int = 8
+
+    def __post_init__(self) -> None:
+        check_stack(self.depth, self.width, self.heads)
 
 
 class DecoderBlock(Block):
@@ -45,13 +49,16 @@ class DecoderBlock(Block):
 
 
 class EncoderNetwork(Transformer):
+    def __init__(self, shape: EncoderShape, token_ids: Tensor, special: SpecialIds) -> None:
+        super().__init__(Shape(shape.depth, shape.width, shape.heads), token_ids, special)
+
     def encode(self, embedded: Tensor, visible: Tensor) -> Tensor:
         """`visible` is (B, L, L), or (B, 1, L) where all queries agree."""
         return self.norm(self.blocks(embedded, mask=visible))
 
 
 class EncoderDecoder(EncoderNetwork):
-    def __init__(self, shape: Shape, token_ids: Tensor, special: SpecialIds) -> None:
+    def __init__(self, shape: EncoderShape, token_ids: Tensor, special: SpecialIds) -> None:
         super().__init__(shape, token_ids, special)
         # With three dimensions, as all learned tokens have, Muon leaves them to Adam.
         self.sentinels = nn.Parameter(0.02 * torch.randn(1, _SENTINELS, shape.width))
