@@ -1,0 +1,47 @@
+# ELF-CE's own part of each shared experiment. It applies right after that experiment's file.
+text:
+  model:
+    network: {source_depth: 0}
+    prompt_share: 0.3
+  evaluation:
+    sweep: {temperature: [0.6, 0.8, 1.0]}
+
+pairs:
+  sampler: {steps: 10, end_time: 0.35, temperature: 0.5, noise_scale: 0.5, eos_penalty: 1.5, repeat_penalty: 4.0}
+
+tiny:
+  model:
+    network: {depth: 3, width: 192, heads: 4}
+    embedding_cache_gb: 2
+  when:
+    PairDataModule:
+      evaluation:
+        sweep: {steps: [4]}
+
+laptop:
+  model:
+    network: {depth: 3, width: 192, heads: 6}
+    objective: {self_cond_share: 0.2, time_mean: -1.6, time_std: 0.5}
+    embedding_cache_gb: 2
+    table_tokens: 2000000
+  when:
+    T5Encoder:
+      model:
+        embedder: {layer: 3}  # half the cost of all six blocks
+    PairDataModule:
+      evaluation:
+        sweep: {steps: [4]}
+
+quickstart:
+  model: {prompt_share: 0.3}
+  evaluation:
+    sweep: {steps: [1, 2, 4, 8]}
+
+smoke:
+  model:
+    network: {depth: 1, width: 32, heads: 2}
+    embedding_cache_gb: 0
+    table_tokens: 100
+  sampler: {steps: 2}
+  evaluation:
+    sweep: {steps: [2, 3]}

@@ -1,0 +1,125 @@
+"""ELF-CE's sampler: every pass puts fresh noise on the prediction of the pass before."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from elf_lightning.core.batch import Batch, rows_where, to_device
+from elf_lightning.core.passes import count_pass
+from elf_lightning.core.sampling import BaseSampler, Extras
+from elf_lightning.families.common.rows import at
+from elf_lightning.families.elf_ce.network import Context, ELFCENetwork
+from elf_lightning.families.elf_ce.objective import packed_noise
+from elf_lightning.families.elf_ce.room import Room, first_free
+from elf_lightning.flow.path import NOISE_SCALE
+from elf_lightning.layers.attention import Memory
+from elf_lightning.runtime.errors import require, require_at_least, require_positive, require_within
+
+
+@dataclass(frozen=True)
+class ELFCESampler(BaseSampler):
+    """Re-noising.
+
+    Args:
+        steps: Network passes, at even times from 0 to `end_time`.
+        end_time: The time of the last pass. By then the tokens are settled.
+        temperature: Divides the logits of the prediction that the next pass gets.
+        noise_scale: The size of the noise, as a share of that in training.
+        eos_penalty: Lowers the logit of EOS, which the fill makes too likely.
+        repeat_penalty: Where two neighbours predict the same token, lowers its logit for the less certain of them.
+    """
+
+    steps: int = 32
+    end_time: float = 0.5
+    temperature: float = 0.8
+    noise_scale: float = 1.0
+    eos_penalty: float = 0.0
+    repeat_penalty: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(1, steps=self.steps)
+        require_within(0, 1, end_time=self.end_time)
+        require_positive(temperature=self.temperature)
+        require_within(0, 100, noise_scale=self.noise_scale, repeat_penalty=self.repeat_penalty)
+        require_within(-100, 100, eos_penalty=self.eos_penalty)
+
+    def fixed_by(self) -> str | None:
+        return "a noise_scale of 0" if self.noise_scale == 0 else None
+
+    def adjusted(self, log_p: Tensor, classes: Tensor, eos: Tensor, is_adjacent: Tensor) -> Tensor:
+        """(N, k) logits with both penalties. `is_adjacent` says for each position but the last whether the next is."""
+        log_p = log_p - self.eos_penalty * (classes == eos)
+        best, place = log_p.max(1, keepdim=True)
+        first = classes.gather(1, place)
+        repeats, is_surer = is_adjacent[:, None] & (first[:-1] == first[1:]) & (first[1:] != eos), best[:-1] > best[1:]
+        yields = F.pad(repeats & is_surer, (0, 0, 1, 0)) | F.pad(repeats & ~is_surer, (0, 0, 0, 1))
+        return log_p - self.repeat_penalty * (yields & (classes == first))
+
+    def state(self, x: Tensor, noise: Tensor, t: float) -> Tensor:
+        return torch.lerp(NOISE_SCALE * self.noise_scale * noise, x, t)
+
+
+@dataclass(frozen=True)
+class Writer:
+    """Samples the targets of some rows.
+
+    Attributes:
+        source: (B, ≤ L, D) the embeddings of what is given.
+        draft: (B, L, D) the embeddings of a text to rewrite.
+    """
+
+    network: ELFCENetwork
+    given: Batch
+    sampler: ELFCESampler
+    rngs: Sequence[np.random.Generator]
+    extras: Extras
+    source: Tensor
+    draft: Tensor | None = None
+
+    def write(self, room: Room) -> list[Tensor]:
+        """The (B, L) tokens after each pass. An output that fills its room is drawn again with twice as much."""
+        network, given, eos = self.network, self.given, self.network.special.eos
+        is_source, size = given.is_source, room.size(given.is_source)
+        encoded, row_of_source = (
+            network.encode(self.source, is_source[:, : self.source.shape[1]]),
+            is_source.nonzero()[:, 0],
+        )
+        tokens = given.tokens.masked_fill(~is_source, eos).repeat(self.sampler.steps, 1, 1)
+        is_open = ~is_source.all(1)
+        while is_open.any():
+            is_target = first_free(is_source, size) & is_open[:, None]
+            sources = encoded[to_device(rows_where(is_open[row_of_source]), network.device)]
+            context = network.context(sources, is_source[is_open], is_target[is_open])
+            tokens[:, is_target] = network.token_ids[self._passes(context, is_target)].cpu()
+            is_open &= ~(is_target & (tokens[-1] == eos)).any(1) & (size < (~is_source).sum(1))
+            size = 2 * size
+        return list(to_device(tokens, network.device))
+
+    def _passes(self, context: Context, is_target: Tensor) -> Tensor:
+        """(steps, N) the likeliest classes after each pass."""
+        network, sampler, extras, rows = self.network, self.sampler, self.extras, rows_where(is_target.any(1))
+        assert isinstance(context.source, Memory)
+        context = context._replace(source=network.blocks.read(context.source))
+        is_adjacent = to_device(F.pad(is_target[:, 1:], (0, 1))[is_target][:-1], network.device)
+        c = network.table.new_zeros(len(context.rows), network.embedding_width)
+        x = c if self.draft is None else at(self.draft, is_target)
+        # A text is settled early on the path, so the root spreads the strengths over the times that change it.
+        start = 0.0 if extras.strength is None else sampler.end_time * (1 - extras.strength**0.5)
+        steps: list[Tensor] = []
+        for t in np.linspace(start, sampler.end_time, sampler.steps).tolist():
+            noise = packed_noise(self.rngs, is_target, network)
+            if extras.noise is not None and not steps:
+                noise = at(extras.noise.to(noise), is_target)
+            count_pass(rows)
+            features = network(c.new_full((len(rows),), t), sampler.state(x, noise, t), c, context)
+            log_p, classes = network.likeliest(features)
+            logits = sampler.adjusted(log_p, classes, network.eos_class, is_adjacent)
+            x = c = network.expected_embedding(logits / sampler.temperature, classes)
+            steps.append(classes.gather(1, logits.argmax(1, keepdim=True))[:, 0])
+        require(c.isfinite().all(), "Sampling gave values that are not finite. The weights are off.")
+        return torch.stack(steps)
