@@ -1,8 +1,9 @@
-"""SDTT, DCD and FMLM through `elf distill`."""
+"""SDTT, DCD and FMLM through `elf distill`, and all families on two ranks."""
 
 import json
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -10,15 +11,30 @@ import torch
 from elf_lightning import Pipeline
 from elf_lightning.callbacks.stopping import Stopped
 from elf_lightning.weights.loader import load_weights
+from tests.families.shipped import WRITERS, config_for, write_examples
 from tests.recorded import error
-from tests.running import NO_SAMPLES, assert_same_run, checkpoint, elf, fault, finish, fit, free_port, refusal, start
+from tests.running import (
+    NO_SAMPLES,
+    assert_same_run,
+    checkpoint,
+    elf,
+    fault,
+    finish,
+    fit,
+    free_port,
+    records,
+    refusal,
+    report,
+    start,
+)
 
+pytestmark = pytest.mark.usefixtures("no_pictures")
 #: For each family: the task that it is tried on, and its last student.
 CASES = {"mdlm": ("pairs", "steps-1"), "duo": ("text", "steps-1"), "flm": ("pairs", "steps-2")}
 
 
 def command(folder, name, into, *flags):
-    return ["distill", "--weights", folder / name, "--trainer.default_root_dir", into, *flags]
+    return ["distill", "--weights", folder / name, "--trainer.default_root_dir", into, *NO_SAMPLES, *flags]
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +43,8 @@ def folder(jobs, tmp_path_factory):
     folder = tmp_path_factory.mktemp("baselines")
     for name, (task, _) in CASES.items():
         fit(folder / name, *jobs[task], "--config", f"baselines/{name}", *NO_SAMPLES)
-        elf(*command(folder, name, folder / f"{name}-distilled"))
+        with patch("elf_lightning.evaluation.reports.plots.draw", lambda _: {}):
+            elf(*command(folder, name, folder / f"{name}-distilled", "--evaluation.num_samples", 2))
     return folder
 
 
@@ -56,19 +73,47 @@ def test_a_flow_map_samples_by_jumps(folder):
     assert student.network.end_time.second.weight.any()
 
 
-@pytest.mark.parametrize("strategy", [pytest.param("ddp", marks=pytest.mark.slow), "fsdp"])
-def test_two_ranks_agree_with_one(folder, strategy):
-    two = ["--config", f"hardware/{strategy}", "--trainer.devices", 2]
-    lines = [list(map(str, command(folder, name, name, *two))) for name in CASES]
-    Path("all.py").write_text(f"from elf_lightning.commands import cli\nfor line in {lines}:\n    cli.run(line)\n")
+def test_on_two_ranks_every_family_and_student_agrees_with_one(folder, jobs, monkeypatch):
+    """All in one launch, since starting takes longer than training. ELF is evaluated with the docs' own sampler."""
+    for page in "families.md", "models.md":
+        write_examples(page, monkeypatch)
+    configs = {name: config_for(name) for name in WRITERS} | {"example": "bigram.yaml"}
+    fits = {
+        (strategy, name): ["fit", *jobs[task], "--config", config, *NO_SAMPLES]
+        for strategy, task in (("ddp", "text"), ("fsdp", "pairs"))
+        for name, config in configs.items()
+    }
+    heun = ["--sampler.class_path", "heun.Heun", "--sampler.steps", 8, "--sampler.source_guidance", 1]
+    fits["fsdp", "ELF"] += [*heun, "--evaluation.num_samples", 3, "--evaluation.sweep", "null"]
+    students = {("fsdp", f"{name}-student"): ["distill", "--weights", folder / name, *NO_SAMPLES] for name in CASES}
+    lines = [
+        [
+            *job,
+            "--config",
+            f"hardware/{strategy}",
+            "--trainer.devices",
+            2,
+            "--trainer.default_root_dir",
+            f"two/{strategy}/{name}",
+        ]
+        for (strategy, name), job in (fits | students).items()
+    ]
+    Path("all.py").write_text(
+        f"from tests.running import elf\nfor line in {[list(map(str, line)) for line in lines]}:\n    elf(*line)\n"
+    )
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]
     finish(start(launcher=[*torchrun, "--master-port", free_port(), "--no-python", sys.executable, "all.py"]))
+
+    for (strategy, name), job in fits.items():
+        assert_same_run(f"two/{strategy}/{name}", fit(f"one/{strategy}/{name}", *job[1:]), 1e-3)
+    two, one = (records(next(Path(side, "fsdp/ELF").glob("samples/*/*.jsonl"))) for side in ("two", "one"))
+    assert two == one and report("two/fsdp/ELF")["points"][0]["figures"]["passes"] == 16
     for name, (_, last) in CASES.items():
         before = load_weights(folder / name).tensors
-        ours, plain = (checkpoint(Path(run, last))["ema"] for run in (name, folder / f"{name}-distilled"))
-        assert (
-            error(*(torch.cat([(own[key] - before[key]).flatten() for key in plain]) for own in (ours, plain))) < 0.02
-        )
+        runs = f"two/fsdp/{name}-student", folder / f"{name}-distilled"
+        averages = [checkpoint(Path(run, last))["ema"] for run in runs]
+        changes = (torch.cat([(ema[key] - before[key]).flatten() for key in averages[1]]) for ema in averages)
+        assert error(*changes) < 0.02
 
 
 def test_what_does_not_belong_is_refused_by_name(folder, jobs):
