@@ -10,7 +10,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from elf_lightning import ElfError, Pipeline, Sampler, load_experiment
+from elf_lightning import ELF, ElfError, Pipeline, Sampler, load_experiment
 from elf_lightning.core.consensus import consensus
 from elf_lightning.core.prompts import with_prompts
 from elf_lightning.core.randomness import Purpose, row_rng
@@ -104,6 +104,11 @@ def test_without_starting_noise_the_ode_has_one_answer(runs):
     pipeline = Pipeline.from_pretrained(runs["pairs"])
     answers = [pipeline("ein Hund", num_samples=3, sampler=Sampler(noise_scale=s, time_grid="uniform")) for s in (0, 1)]
     assert list(map(len, map(set, answers))) == [1, 3]
+
+
+def test_predicting_refuses_a_batch_of_columns(runs):
+    with pytest.raises(ElfError, match="not as dict"):
+        ELF.load_from_checkpoint(runs["text"] / "checkpoints/last.ckpt").predict_step({"prompt": ["the dog"]})
 
 
 def test_rewriting_at_1_leaves_only_the_length(writer):

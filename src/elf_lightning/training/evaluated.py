@@ -12,6 +12,7 @@ from elf_lightning.core.network import TokenNetwork
 from elf_lightning.core.ranks import gather_or_raise
 from elf_lightning.data.loading import Sources
 from elf_lightning.inference.pipeline import Pipeline
+from elf_lightning.inference.requests import as_texts
 from elf_lightning.layers.compilation import accelerate, has_bf16
 from elf_lightning.runtime.errors import require
 from elf_lightning.training.shards import whole
@@ -116,7 +117,8 @@ class EvaluatedModel(StoredModel):
     def predict_step(self, batch: Sources | Sequence[str]) -> list[str]:
         """Texts for a DataModule's batch, or for a loader's batch of sources or prompts."""
         if not isinstance(batch, Sources):
-            batch = Sources(range(self._predicted, self._predicted + len(batch)), list(batch))
+            texts = as_texts(batch)
+            batch = Sources(range(self._predicted, self._predicted + len(texts)), texts)
             self._predicted += len(batch.indices)
         with self._without_autocast():
             return [sample.text for part in self.pipeline().stream(batch.indices, batch.texts) for sample in part]
