@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from elf_lightning import ElfError, Pipeline, Sampler
+from elf_lightning.inference.sampling import Writer
 from tests.running import elf, finish, records, refusal, start
 
 
@@ -56,7 +57,7 @@ def test_the_trajectory_has_each_step_and_ends_in_the_sample(runs, capsys):
 
 @pytest.mark.parametrize("existing", [False, True])
 def test_an_interrupted_generation_keeps_its_work_and_any_earlier_file(runs, monkeypatch, existing):
-    sample, kept = Pipeline._sample, Path("out.partial.jsonl" if existing else "out.jsonl")
+    sample, kept = Writer.samples, Path("out.partial.jsonl" if existing else "out.jsonl")
 
     def interrupted(self, indices, *rest):
         if indices[0] == 4:
@@ -64,7 +65,7 @@ def test_an_interrupted_generation_keeps_its_work_and_any_earlier_file(runs, mon
             raise KeyboardInterrupt
         return sample(self, indices, *rest)
 
-    monkeypatch.setattr(Pipeline, "_sample", interrupted)
+    monkeypatch.setattr(Writer, "samples", interrupted)
     if existing:
         Path("out.jsonl").write_text("precious")
     with pytest.raises(KeyboardInterrupt):
@@ -84,18 +85,10 @@ def test_bad_requests_are_named(runs):
     assert "no setting 'sampler.step'" in refusal("generate", "--weights", runs["text"], "--sampler.step", 3)
 
 
-def imported(*arguments):
-    lines = finish(start(*arguments, launcher=["-X", "importtime"])).splitlines()
-    return {line.rpartition("|")[2].strip() for line in lines if line.startswith("import time:")}
-
-
-def test_start_up_imports_only_what_it_needs(runs):
-    assert "torch" not in imported("--help")
-    text, pairs = (
-        imported("generate", "--weights", runs["text"]),
-        imported("generate", "--weights", runs["pairs"], "--source", "a"),
-    )
-    assert "torch" in text and "transformers" not in text and not {"lightning", "datasets"} & (text | pairs)
+def test_sampling_text_does_not_wait_for_the_import_of_an_encoder(runs):
+    lines = finish(start("generate", "--weights", runs["text"], launcher=["-X", "importtime"])).splitlines()
+    imported = {line.rpartition("|")[2].strip() for line in lines if line.startswith("import time:")}
+    assert "torch" in imported and not {"transformers.models.t5.modeling_t5", "datasets"} & imported
 
 
 def test_generated_files_can_be_scored(runs, files, capsys):

@@ -13,7 +13,7 @@ from elf_lightning import Pipeline, Sampler, load_experiment
 from elf_lightning.callbacks.checkpoints import keep_if_best
 from elf_lightning.data.preparing.cache import Cache
 from elf_lightning.evaluation.reports.report import Point, Protocol, Report
-from elf_lightning.inference.pipeline import RequestRows
+from elf_lightning.inference.requests import RequestRows
 from elf_lightning.settings.mappings import differences
 from elf_lightning.stages import trainers
 from elf_lightning.weights.description import Description

@@ -15,6 +15,7 @@ from elf_lightning.core.consensus import consensus
 from elf_lightning.core.prompts import with_prompts
 from elf_lightning.core.randomness import Purpose, row_rng
 from elf_lightning.data.layout import Layout
+from elf_lightning.inference.sampling import Writer
 from elf_lightning.inference.templates import Prompt, Template, literal
 from tests.recorded import T5_SPECIAL
 from tests.running import NO_SAMPLES, checkpoint, elf, fit, records, refusal, report
@@ -89,8 +90,8 @@ def test_a_file_of_prompts_gives_several_outputs_for_each(runs, writer):
 
 
 def test_candidates_give_their_consensus_and_count_their_passes(runs, monkeypatch):
-    pipeline, drawn, draw = Pipeline.from_pretrained(runs["pairs"]), [], Pipeline._draw
-    monkeypatch.setattr(Pipeline, "_draw", lambda *a: drawn.extend(new := draw(*a)) or new)
+    pipeline, drawn, draw = Pipeline.from_pretrained(runs["pairs"]), [], Writer.draw
+    monkeypatch.setattr(Writer, "draw", lambda *a: drawn.extend(new := draw(*a)) or new)
     ((best,),) = pipeline.stream([0], ["ein Hund"], {"candidates": 5}, batch_size=2)
     texts = [sample.text for sample in drawn]
     assert len(set(texts)) == 5 and best.text == texts[consensus(texts)] and best.passes == 5 * 5

@@ -92,9 +92,9 @@ def test_a_frames_rows_are_its_texts_and_what_has_no_rows_is_refused():
     assert writer(frame[["question"]]) == writer(frame["question"]) == writer(["Anna saw", "Tom saw"])
     for wrong, message in [
         (frame, "2 columns"),
-        ({"question": ["Anna saw"]}, "not as a dict"),
-        ({"Anna saw"}, "not as a set"),
-        (7, "not as a int"),
+        ({"question": ["Anna saw"]}, "not as dict"),
+        ({"Anna saw"}, "not as set"),
+        (7, "not as int"),
         (pd.Series(["Anna saw", None]), "number 1 is"),
     ]:
         with pytest.raises(ElfError, match=message):

@@ -17,7 +17,8 @@ from elf_lightning.commands.parser import Parser
 from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.data.reading.lines import is_text, json_line
 from elf_lightning.data.reading.texts import one_line, read_texts, writes_json_lines
-from elf_lightning.inference.pipeline import Pipeline, Sample
+from elf_lightning.inference.pipeline import Pipeline
+from elf_lightning.inference.sampling import Sample
 from elf_lightning.runtime.errors import require, require_at_least
 from elf_lightning.settings.flags import read_flag
 from elf_lightning.weights.loader import load_weights, locate
@@ -69,7 +70,6 @@ def main(command: str, arguments: Sequence[str]) -> None:
     flags = dict(read_flag(key, text) for key, text in words)
     sampler_class = [(key, flags.pop(key)) for key in ("sampler", "sampler.class_path") if key in flags]
     changes = {key.removeprefix("sampler."): value for key, value in flags.items()}
-    changes |= {} if options.candidates is None else {"candidates": options.candidates}
     require_at_least(1, num_samples=options.num_samples)
     given, output, plain = options.source or options.prompt, options.output, not writes_json_lines(options.output)
     require(all(map(is_text, given or [])), f"--{'source' if options.source else 'prompt'} is not UTF-8 text.")
@@ -94,13 +94,9 @@ def main(command: str, arguments: Sequence[str]) -> None:
         given = read_texts(options.input, options.source_column, name, keep_spaces=name == "prompt")
         require(any(given), f"{options.input} is empty.")
     each = options.num_samples or 1
-    require_at_least(1, num_samples=each * len(given or [""]))
-    texts = given and [text for text in given for _ in range(each)]
-    total, joined = len(texts) if texts else each, 0
-    batches = pipeline.stream(
-        range(total), texts, changes, options.seed, options.batch_size, None, options.trajectory, options.rewrite
-    )
-    pipeline.sampler_for(changes, bool(texts) and options.rewrite is None).warn_if_alike(each)
+    total, joined = each * len(given or [""]), 0
+    request = {key: getattr(options, key) for key in ("seed", "batch_size", "trajectory", "rewrite", "candidates")}
+    batches = pipeline.stream(given, sampler=changes, num_samples=each, **request)
     with _keeping(output) as file, tqdm(None, "Sampling", total, leave=False, unit=" samples", disable=None) as bar:
         # On a terminal a text keeps its line breaks. A file or a pipe gets one line for each.
         line = str if file.isatty() else one_line
@@ -110,7 +106,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
                     for step, text in enumerate(sample.trajectory or [], 1):
                         print(f"[sample {sample.index}, step {step}/{len(sample.trajectory or [])}] {one_line(text)}")
                     joined += plain and line(sample.text) != sample.text
-                    file.write(line(sample.text) + "\n" if plain else json_line(_record(sample, name, texts)))
+                    file.write(line(sample.text) + "\n" if plain else json_line(_record(sample, name, given, each)))
                 file.flush()
             bar.update(len(batch))
     if joined:
@@ -119,9 +115,9 @@ def main(command: str, arguments: Sequence[str]) -> None:
         print(f"Wrote {total} samples to {output}", file=sys.stderr)
 
 
-def _record(sample: Sample, name: str, texts: list[str] | None) -> dict[str, Any]:
+def _record(sample: Sample, name: str, given: list[str] | None, each: int) -> dict[str, Any]:
     record: dict[str, Any] = {"id": sample.index, "generated": sample.text}
-    record |= {name: texts[sample.index]} if texts else {}
+    record |= {name: given[sample.index // each]} if given else {}
     record |= {"source_cut": sample.source_cut} if name == "source" else {}
     return record | ({"trajectory": sample.trajectory} if sample.trajectory else {})
 

@@ -12,15 +12,13 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from elf_lightning.core.consensus import consensus
 from elf_lightning.core.family import Family
 from elf_lightning.core.network import TokenNetwork
-from elf_lightning.core.passes import counting_passes
-from elf_lightning.core.randomness import Purpose, row_rng
 from elf_lightning.core.sampling import BaseSampler, Extras
 from elf_lightning.data.layout import Layout
 from elf_lightning.inference.healing import Healer
-from elf_lightning.inference.requests import Request, RequestRows, as_texts
+from elf_lightning.inference.requests import Request, as_texts
+from elf_lightning.inference.sampling import Sample, Writer
 from elf_lightning.layers.compilation import accelerate, has_bf16
 from elf_lightning.runtime.errors import ElfError, first_line, require, require_at_least, require_within
 from elf_lightning.runtime.threads import spin_briefly
@@ -35,27 +33,6 @@ Precision = Literal["32-true", "bf16-mixed"]
 _POSITIONS_PER_BATCH = {"cuda": 65536, "cpu": 2048}
 _OPERATIONS_WORTH_COMPILING = 3e16  # minutes of work for a large GPU, where compiling takes about one
 _MOST_WORDS_NAMED = 20
-
-
-@dataclass(frozen=True)
-class Sample:
-    """One generated text.
-
-    Attributes:
-        index: Its number, which with the seed fixes its noise.
-        text: The text up to the first EOS, with any prompt.
-        tokens: The decoded token at every position of the row.
-        source_cut: Whether its source was longer than the model takes.
-        trajectory: The decoded prediction after each step, where that was asked for.
-        passes: The network passes that it took, with those of its other candidates.
-    """
-
-    index: int
-    text: str
-    tokens: list[int]
-    source_cut: bool = False
-    trajectory: list[str] | None = None
-    passes: float = 0
 
 
 @dataclass
@@ -205,7 +182,7 @@ class Pipeline:
         chosen.check(conditioned)
         chosen.warn_if_alike(num_samples or 1)
         healer = Healer(self.family, self.network, self.tokenizer, self.layout) if heal else None
-        requests = self._requests(texts, rewrite) if texts is not None else self._without_sources(numbers, rewrite)
+        requests = self._requests(texts, len(numbers), rewrite)
         if warn and texts:
             self._warn_of_losses(texts, requests, healer)
         for name, given in ("sources", requests), ("noise", noise):
@@ -213,24 +190,24 @@ class Pipeline:
         require(noise is None or chosen.candidates == 1, "Candidates would all be the same from given noise.")
         self._compile_for(len(numbers), chosen)
         rows = batch_size or max(1, self.rows_at_a_time // chosen.cached_rows)
+        writer = Writer(self.family, self.network, self.tokenizer, self.layout, healer, chosen, seed, rows)
 
         def batches() -> Iterator[list[Sample]]:
             size = max(1, rows // chosen.candidates)
             with tqdm(total=len(numbers), desc="Sampling", unit=" samples", disable=not progress, delay=1) as bar:
                 for part in (slice(start, start + size) for start in range(0, len(numbers), size)):
                     extras = Extras(noise if noise is None else noise[part], rewrite, trajectory)
-                    yield self._sample(numbers[part], requests[part], chosen, seed, extras, healer, rows)
+                    yield writer.samples(numbers[part], requests[part], extras)
                     bar.update(len(numbers[part]))
 
         return batches()
 
-    def _without_sources(self, numbers: Sequence[int], rewrite: float | None) -> list[Request]:
-        require(not self.layout.has_source, "This model was trained on pairs and needs a source (--source or --input).")
-        require(rewrite is None, "Rewriting needs a text (--prompt or --input).")
-        return [Request()] * len(numbers)
-
-    def _requests(self, texts: list[str], rewrite: float | None) -> list[Request]:
+    def _requests(self, texts: list[str] | None, count: int, rewrite: float | None) -> list[Request]:
         require(rewrite is None or not self.layout.has_source, "A model of pairs cannot rewrite a text.")
+        if texts is None:
+            require(not self.layout.has_source, "A model of pairs needs a source (--source or --input).")
+            require(rewrite is None, "Rewriting needs a text (--prompt or --input).")
+            return [Request()] * count
         requests = Request.all_of(texts, self.tokenizer, self.layout, rewrite)
         require(
             self.family.fills_gaps or all(not r.prompt or r.prompt.template.is_prefix for r in requests),
@@ -267,67 +244,21 @@ class Pipeline:
             self._may_compile = False
             accelerate(self.network, self._bf16, compile_blocks=True)
 
-    def _sample(
-        self,
-        indices: Sequence[int],
-        requests: list[Request],
-        sampler: BaseSampler,
-        seed: int,
-        extras: Extras,
-        healer: Healer | None,
-        rows: int,
-    ) -> list[Sample]:
-        count = sampler.candidates
-        draws = [(index, k, request) for index, request in zip(indices, requests, strict=True) for k in range(count)]
-        parts = (draws[start : start + rows] for start in range(0, len(draws), rows))
-        drawn = [sample for part in parts for sample in self._draw(part, sampler, seed, extras, healer)]
-        groups = [drawn[start : start + count] for start in range(0, len(drawn), count)]
-        best = [group[consensus([sample.text for sample in group]) if count > 1 else 0] for group in groups]
-        return [replace(one, passes=sum(s.passes for s in group)) for one, group in zip(best, groups, strict=True)]
-
-    @torch.no_grad()
-    def _draw(
-        self,
-        draws: list[tuple[int, int, Request]],
-        sampler: BaseSampler,
-        seed: int,
-        extras: Extras,
-        healer: Healer | None,
-    ) -> list[Sample]:
-        """One sample for each (number, candidate, request). The first candidate is the sample without candidates."""
-        indices, healing_passes = [index for index, _, _ in draws], [0.0] * len(draws)
-        requests = [request.for_sample(seed, index) for index, _, request in draws]
-        if healer and any(request.prompt for request in requests):
-            rngs = [row_rng(Purpose.PROMPTS, seed, index, k) for index, k, _ in draws]
-            requests, healing_passes = healer.heal(requests, sampler, rngs)
-        rows = RequestRows(requests, indices, self.tokenizer, self.layout)
-        rngs = [row_rng(Purpose.SAMPLING, seed, index, *([k] if k else [])) for index, k, _ in draws]
-        with counting_passes(self.network, len(draws)) as counter:
-            *steps, tokens = (
-                y.tolist() for y in self.family.sample_with(self.network, rows.batch, sampler, rngs, extras)
-            )
-        passes, paths, samples = counter.passes(), [rows.texts(step) for step in steps], []
-        if not any(passes) and hasattr(sampler, "passes"):  # it works on the network's parts, and states its count
-            passes = [sampler.passes(*rows.written_and_room(i, row)) for i, row in enumerate(tokens)]
-        for i, (index, request, text) in enumerate(zip(indices, requests, rows.texts(tokens), strict=True)):
-            is_cut, trajectory = len(request.source) > self.layout.source_length, [path[i] for path in paths] or None
-            samples.append(Sample(index, text, tokens[i], is_cut, trajectory, healing_passes[i] + passes[i]))
-        return samples
-
 
 def _numbers_and_texts(
     first: Any, sources: Any, num_samples: int | None, noise: Tensor | None
 ) -> tuple[Sequence[int], list[str] | None]:
     """Each sample's number and text. The `first` argument of `stream` may be either."""
-    is_numbers = isinstance(first, range) or (
-        isinstance(first, list | tuple | np.ndarray) and len(first) and all(isinstance(i, Integral) for i in first)
-    )
-    if is_numbers or (first is not None and sources is not None):
-        require(is_numbers or not len(first), "Give the sources once.")
+    is_list = isinstance(first, list | tuple | np.ndarray) and len(first) > 0
+    if sources is None and not (isinstance(first, range) or (is_list and isinstance(first[0], Integral))):
+        first, sources = None, first
+    texts = None if sources is None else as_texts(sources)
+    if first is not None:
+        require(all(isinstance(i, Integral) for i in first), "Give the sources once, or after the samples' numbers.")
         require(num_samples is None, "Give either the numbers of the samples or num_samples.")
-        return first, None if sources is None else as_texts(sources)
-    if first is None and sources is None:
+        return first, texts
+    if texts is None:
         return range(num_samples or (1 if noise is None else len(noise))), None
-    texts = as_texts(sources if first is None else first)
-    require_at_least(0, num_samples=len(texts) * (num_samples or 1))
-    return range(len(texts) * (num_samples or 1)), [text for text in texts for _ in range(num_samples or 1)]
+    each = num_samples or 1
+    require_at_least(0, num_samples=len(texts) * each)
+    return range(len(texts) * each), [text for text in texts for _ in range(each)]

@@ -22,7 +22,7 @@ def as_texts(sources: Any) -> list[str]:
         require(sources.shape[1] == 1, f"The table has {sources.shape[1]} columns. Give the one with the texts.")
         sources = [row[0] for row in sources.to_numpy()]
     if isinstance(sources, Mapping | Set | bytes) or not isinstance(sources, Iterable):
-        raise ElfError(f"Give sources and prompts as a list of strings, not as a {type(sources).__name__}.")
+        raise ElfError(f"Give sources and prompts as a list of strings, not as {type(sources).__name__}.")
     texts = list(sources)
     for i, text in enumerate(texts):
         require(isinstance(text, str), f"Sources and prompts must be strings, and number {i} is {text!r:.60}.")

@@ -55,13 +55,13 @@ def without_nul(written: str) -> str:
 
 
 def _lengths(mark: str) -> tuple[int, int]:
-    found = _GAP.fullmatch(mark)
-    if not found or not 1 <= int(found[1]) <= int(found[2] or found[1]):
+    gap = _GAP.fullmatch(mark)
+    if not gap or not 1 <= int(gap[1]) <= int(gap[2] or gap[1]):
         raise ElfError(
             f"{_shown(mark)} is no gap. Write <gap:3> for 3 tokens or <gap:2-5> for 2 to 5, and \\<gap:3> for that "
             "very text."
         )
-    return int(found[1]), int(found[2] or found[1])
+    return int(gap[1]), int(gap[2] or gap[1])
 
 
 def _shown(text: str) -> str:
