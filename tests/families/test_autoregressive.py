@@ -96,6 +96,23 @@ def test_eos_ends_only_an_output_that_is_among_the_beams():
 
 
 @torch.no_grad()
+def test_a_beam_search_gives_the_outputs_of_a_plain_one():
+    network, given = s.random_network(FAMILY), s.random_rows((3, 1, 2, 4) * 5)
+    network.unembedding.bias[1] += 2
+    outputs = FAMILY.sample(network, given, ARSampler(0, beams=3), s.rngs_of(given)).tolist()
+    for output, start in zip(outputs, given.is_source.sum(1).tolist(), strict=True):
+        beams, finished = [(0.0, output[:start])], []
+        while beams and (len(finished) < 3 or beams[0][0] / (len(beams[0][1]) - start) > sorted(finished)[-3][0]):
+            inputs = torch.tensor([[0, *row] for _, row in beams])
+            log_p = network.unembedding(network(inputs)[:, -1]).log_softmax(-1).tolist()
+            longer = [(score + log_p[i][t], [*row, t]) for i, (score, row) in enumerate(beams) for t in range(13)]
+            longer.sort(reverse=True)
+            beams = [(score, row) for score, row in longer if row[-1] != 1 and len(row) < 14][:3]
+            finished += [(score / (len(row) - start), row) for score, row in longer[:3] if (score, row) not in beams]
+        assert output == (max(finished)[1] + [1] * 14)[:14]
+
+
+@torch.no_grad()
 def test_a_beam_search_does_not_depend_on_the_batch():
     network, given, sampler = s.random_network(FAMILY), s.random_rows(), ARSampler(0, beams=3)
     alone = torch.cat([FAMILY.sample(network, row, sampler, s.rngs_of(row)) for row in given.split(1)])

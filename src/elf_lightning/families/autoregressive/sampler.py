@@ -96,29 +96,30 @@ def write(network: CausalTransformer, classes: Tensor, start: Tensor, sampler: A
 
 
 def search(network: CausalTransformer, classes: Tensor, start: Tensor, sampler: ARSampler) -> Tensor:
-    """As `write`, by beam search. A row is done once its best finished output beats its best open one."""
+    """As `write`, by beam search. A row is done once `beams` finished outputs beat its best open one."""
     device, length, beams = classes.device, classes.shape[1], sampler.beams
     eos, cursor = network.class_of(network.special.eos), Cursor(network, classes, start)
-    best, best_score = classes.clone(), torch.full((len(classes),), -torch.inf, device=device)
+    best, finished_scores = classes.clone(), torch.full((len(classes), beams), -torch.inf, device=device)  # falling
     rows = torch.arange(len(classes), device=device)
     drafts, scores = classes[:, None], torch.zeros(len(classes), 1, device=device)  # (rows, beams, …)
     for written in range(1, length + 1):
         each, width = torch.arange(len(rows), device=device), scores.shape[1]
         count_pass(rows, width)
-        position = start[rows] + written - 1
+        position, scale = start[rows] + written - 1, written**-sampler.length_penalty
         extended = scores[..., None] + network.unembedding(cursor.features).log_softmax(-1).view(len(rows), width, -1)
+        count = min(beams, extended[0].numel())
         # An output ends with EOS, or with any token where the row is full, but only if that is among the best.
-        cutoff = extended.flatten(1).topk(min(beams, extended[0].numel())).values[:, -1, None, None]
         may_end = (torch.arange(network.classes, device=device) == eos) | (position == length - 1)[:, None, None]
-        ended, ending = extended.masked_fill(~may_end | (extended < cutoff), -torch.inf).flatten(1).max(1)
+        leading, picks = extended.flatten(1).topk(count)
+        ended = (leading * scale).masked_fill(~may_end[:, 0].gather(1, picks % network.classes), -torch.inf)
+        ending = picks[each, ended.argmax(1)]
         output = drafts[each, ending // network.classes]
         output[each, position] = ending % network.classes
-        scale = written**-sampler.length_penalty
-        better = ended * scale > best_score[rows]
-        best[rows[better]], best_score[rows[better]] = output[better], ended[better] * scale
+        best[rows] = torch.where((ended.amax(1) > finished_scores[rows, 0])[:, None], output, best[rows])
+        finished_scores[rows] = torch.cat([finished_scores[rows], ended], 1).topk(beams).values
 
-        scores, picks = extended.masked_fill(may_end, -torch.inf).flatten(1).topk(min(beams, extended[0].numel()))
-        going = scores[:, 0] * scale > best_score[rows]
+        scores, picks = extended.masked_fill(may_end, -torch.inf).flatten(1).topk(count)
+        going = scores[:, 0] * scale > finished_scores[rows, -1 if sampler.length_penalty else 0]  # a sum only falls
         if not going.any():
             break
         parents, chosen = picks[going] // network.classes, picks[going] % network.classes
