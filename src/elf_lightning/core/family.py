@@ -1,16 +1,15 @@
 """The seam between a model family and everything that trains, stores, evaluates and runs it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.core.losses import Losses
 from elf_lightning.core.network import TokenNetwork
+from elf_lightning.core.randomness import Rngs
 from elf_lightning.core.rounds import Rounds
 from elf_lightning.core.sampling import BaseSampler, Extras
 from elf_lightning.runtime.configurable import Configurable
@@ -93,11 +92,11 @@ class Family(Configurable, ABC, Generic[NetworkT, SamplerT]):
         return {}
 
     @abstractmethod
-    def sample(self, network: NetworkT, given: Batch, sampler: SamplerT, rngs: Sequence[np.random.Generator]) -> Tensor:
+    def sample(self, network: NetworkT, given: Batch, sampler: SamplerT, rngs: Rngs) -> Tensor:
         """(B, L) token ids. `given.tokens` is fixed where `given.is_source`. Row i draws from `rngs[i]` alone."""
 
     def sample_with(
-        self, network: NetworkT, given: Batch, sampler: SamplerT, rngs: Sequence[np.random.Generator], extras: Extras
+        self, network: NetworkT, given: Batch, sampler: SamplerT, rngs: Rngs, extras: Extras
     ) -> list[Tensor]:
         """The tokens after each step if `extras` asks for the trajectory, and last the sample itself."""
         require(extras.noise is None, f"{self.name} models cannot start from given noise.")
@@ -105,9 +104,7 @@ class Family(Configurable, ABC, Generic[NetworkT, SamplerT]):
         require(not extras.trajectory, f"{self.name} models show no trajectory.")
         return [self.sample(network, given, sampler, rngs)]
 
-    def token_logits(
-        self, network: NetworkT, given: Batch, where: Tensor, sampler: SamplerT, rngs: Sequence[np.random.Generator]
-    ) -> Tensor:
+    def token_logits(self, network: NetworkT, given: Batch, where: Tensor, sampler: SamplerT, rngs: Rngs) -> Tensor:
         """(B, V) what the given tokens suggest for each row's one position `where`. A prompt's last token grows by it.
 
         By default it is the token that a whole sample has there. Most families can tell more, in one pass.

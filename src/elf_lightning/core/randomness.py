@@ -8,6 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+#: One random stream for each row of a batch.
+Rngs = Sequence[np.random.Generator]
+
 
 class Purpose(IntEnum):
     """What a generator is used for. Two uses of one seed never share their numbers."""
@@ -32,7 +35,7 @@ def row_rng(purpose: Purpose, seed: int, *index: int) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, *index)))
 
 
-def normal_rows(rngs: Sequence[np.random.Generator], shape: tuple[int, int], device: torch.device) -> Tensor:
+def normal_rows(rngs: Rngs, shape: tuple[int, int], device: torch.device) -> Tensor:
     """Standard normal noise of `shape` for each generator, made on the device."""
     noise = torch.empty(len(rngs), *shape, device=device)
     if device.type != "meta":  # operations are counted there, and it has no generator

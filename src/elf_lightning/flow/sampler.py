@@ -1,6 +1,6 @@
 """From noise to embeddings, by the ODE or the SDE."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from elf_lightning.core.randomness import Rngs
 from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.flow.interface import DualModeNetwork
 from elf_lightning.flow.path import NOISE_SCALE, gap, interpolate, logit_normal_grid, per_row, pin
@@ -115,7 +116,7 @@ class Sampler(BaseSampler):
     def unconditional(self) -> Self:
         return replace(self, source_guidance=1.0)
 
-    def times(self, rngs: Sequence[np.random.Generator]) -> Tensor:
+    def times(self, rngs: Rngs) -> Tensor:
         """(B, steps + 1): one grid for each sample's random stream."""
         if self.time_grid == "uniform":
             return torch.linspace(0, 1, self.steps + 1).repeat(len(rngs), 1)

@@ -11,6 +11,7 @@ from torch import Tensor
 from elf_lightning.core.family import RULED_OUT, Family
 from elf_lightning.core.network import TokenNetwork
 from elf_lightning.core.passes import counting_passes
+from elf_lightning.core.randomness import Rngs
 from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.data.layout import Layout
 from elf_lightning.inference.requests import Request, RequestRows
@@ -67,9 +68,7 @@ class Healer:
         staying = [last] if last is not None and (last in self.classes or self.family.reads_any_token) else []
         return OpenEnd(stem, typed, staying + others, last) if others else None
 
-    def heal(
-        self, requests: Sequence[Request], sampler: BaseSampler, rngs: Sequence[np.random.Generator]
-    ) -> tuple[list[Request], list[float]]:
+    def heal(self, requests: Sequence[Request], sampler: BaseSampler, rngs: Rngs) -> tuple[list[Request], list[float]]:
         """The requests with their last tokens drawn, and the passes that each has taken."""
         ends = {i: end for i, request in enumerate(requests) if (end := self.open_end(request.prompt))}
         tokens, passes = {i: end.choices[0] for i, end in ends.items()}, [0.0] * len(requests)

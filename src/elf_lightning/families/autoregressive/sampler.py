@@ -88,9 +88,9 @@ def write(network: CausalTransformer, classes: Tensor, start: Tensor, sampler: A
         if left == 0:
             break
         if left <= 0.75 * len(rows):  # dropping rows copies the cache, so several go at once
-            kept = is_open.nonzero()[:, 0]
-            cursor.select(kept)
-            rows, is_open, chosen, uniform = rows[kept], is_open[kept], chosen[kept], uniform[kept.cpu()]
+            going = is_open.nonzero()[:, 0]
+            cursor.select(going)
+            rows, is_open, chosen, uniform = rows[going], is_open[going], chosen[going], uniform[going.cpu()]
         cursor.advance(chosen)
     return classes
 

@@ -1,6 +1,6 @@
 """From logits to tokens. Draws are in float64: float32 would cut off the rare tokens, and so flatter Gen. PPL."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from elf_lightning.core.batch import Batch, to_device
+from elf_lightning.core.randomness import Rngs
 from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.families.common.transformer import Transformer
 from elf_lightning.layers.chunked import chunks
@@ -45,11 +46,11 @@ class TokenSampler(BaseSampler):
         if self.nucleus == 1:
             return p
         ordered, order = p.sort(dim=-1, descending=True, stable=True)
-        kept = ordered * (ordered.cumsum(-1) - ordered <= self.nucleus)
-        return torch.empty_like(p).scatter_(-1, order, kept / kept.sum(-1, keepdim=True))
+        nucleus = ordered * (ordered.cumsum(-1) - ordered <= self.nucleus)
+        return torch.empty_like(p).scatter_(-1, order, nucleus / nucleus.sum(-1, keepdim=True))
 
 
-def uniform_rows(rngs: Sequence[np.random.Generator], *shape: int) -> Tensor:
+def uniform_rows(rngs: Rngs, *shape: int) -> Tensor:
     """Float64 on [0, 1), on the host."""
     return torch.from_numpy(np.array([rng.random(shape) for rng in rngs]).reshape(len(rngs), *shape))
 
@@ -85,6 +86,11 @@ def draw_classes(head: nn.Linear, features: Tensor, sampler: TokenSampler, unifo
 
 def given_classes(network: Transformer, given: Batch) -> Tensor:
     return network.unembedding.classes(to_device(given.tokens, network.device))
+
+
+def starting_rows(network: Transformer, given: Batch, fill: Tensor) -> Tensor:
+    """The classes of the source or the prompt, and `fill` where a sampler is to write."""
+    return torch.where(to_device(given.is_source, network.device), given_classes(network, given), fill)
 
 
 def finished_rows(network: Transformer, given: Batch, classes: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from elf_lightning.core.batch import Batch, rows_where, to_device
-from elf_lightning.core.randomness import Purpose, row_rng
+from elf_lightning.core.randomness import Purpose, Rngs, row_rng
 from elf_lightning.families.common.transformer import Transformer
 
 #: No time in training lies below this, and at time 1 this share of the tokens is still intact.
@@ -26,8 +26,9 @@ def predicted(batch: Batch) -> Tensor:
     return batch.is_valid & ~batch.is_source
 
 
-def tokens_counted(batch: Batch, device: torch.device) -> Tensor:
-    return to_device(predicted(batch).sum().float(), device)
+def count_of(mask: Tensor, device: torch.device) -> Tensor:
+    """The positions in a mask on the host, as the weight of a loss."""
+    return to_device(mask.sum().float(), device)
 
 
 def at(values: Tensor, where: Tensor) -> Tensor:
@@ -42,7 +43,7 @@ def cross_entropy(network: Transformer, features: Tensor, tokens: Tensor, weight
     return network.unembedding.loss(at(features, where), tokens, weights)
 
 
-def training_rngs(batch: Batch, seed: int) -> list[np.random.Generator]:
+def training_rngs(batch: Batch, seed: int) -> Rngs:
     return [row_rng(Purpose.TRAINING, seed, slot) for slot in batch.slot.tolist()]
 
 

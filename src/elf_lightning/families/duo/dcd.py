@@ -11,7 +11,7 @@ from elf_lightning.core.losses import Losses
 from elf_lightning.core.rounds import Round
 from elf_lightning.families.common.categorical import given_classes, uniform_rows
 from elf_lightning.families.common.consistency import HalvingRounds, reverse_kl
-from elf_lightning.families.common.rows import at, even_uniforms, filled, training_rngs, training_time
+from elf_lightning.families.common.rows import at, count_of, even_uniforms, filled, training_rngs, training_time
 from elf_lightning.families.duo.gaussian import DCD_WINDOW, agreement, intact_at, level_at, window_for, wrong_classes
 from elf_lightning.families.duo.network import DuoNetwork
 from elf_lightning.families.duo.objective import predict
@@ -47,7 +47,7 @@ class DCD(HalvingRounds[Any, DuoNetwork]):
         loss = dcd_loss(
             student, teacher, batch, start, self.delta(round), window_for(DCD_WINDOW, classes), staying, wrong
         )
-        return {"distillation_loss": (loss, to_device(batch.in_loss.sum().float(), x.device))}
+        return {"distillation_loss": (loss, count_of(batch.in_loss, x.device))}
 
 
 def dcd_loss(

@@ -1,23 +1,23 @@
 """The settings of Duo, and how its network, loss and sampler fit together."""
 
 import math
-from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from elf_lightning.core.batch import Batch, to_device
+from elf_lightning.core.batch import Batch
 from elf_lightning.core.family import Family
 from elf_lightning.core.losses import Losses
 from elf_lightning.core.prompts import with_prompts
+from elf_lightning.core.randomness import Rngs
 from elf_lightning.families.common.categorical import finished_rows, given_classes, uniform_rows
 from elf_lightning.families.common.rows import (
     at,
+    count_of,
     even_uniforms,
     filled,
     intact_share,
-    tokens_counted,
+    predicted,
     training_rngs,
     training_time,
 )
@@ -96,23 +96,17 @@ class DuoFamily(Family[DuoNetwork, DuoSampler]):
         else:
             replacing, naming = uniform_rows(rngs, 2, x.shape[1]).unbind(1)
             corrupted = replace_evenly(network, x, batch.is_source, t, replacing, (naming * classes).long())
-        return {
-            "token_loss": (duo_loss(network, batch, x, corrupted), to_device(batch.in_loss.sum().float(), x.device))
-        }
+        return {"token_loss": (duo_loss(network, batch, x, corrupted), count_of(batch.in_loss, x.device))}
 
     def negative_log_likelihood(self, network: DuoNetwork, batch: Batch, seed: int) -> tuple[Tensor, Tensor]:
-        return self.losses(network, batch, seed, None)["token_loss"][0], tokens_counted(batch, network.device)
+        return self.losses(network, batch, seed, None)["token_loss"][0], count_of(predicted(batch), network.device)
 
-    def sample(
-        self, network: DuoNetwork, given: Batch, sampler: DuoSampler, rngs: Sequence[np.random.Generator]
-    ) -> Tensor:
+    def sample(self, network: DuoNetwork, given: Batch, sampler: DuoSampler, rngs: Rngs) -> Tensor:
         start, length = noisy_rows(network, given, rngs), given.tokens.shape[1]
         classes = write(network, start, given.is_source, sampler, lambda: uniform_rows(rngs, length))
         return finished_rows(network, given, classes)
 
-    def token_logits(
-        self, network: DuoNetwork, given: Batch, where: Tensor, sampler: DuoSampler, rngs: Sequence[np.random.Generator]
-    ) -> Tensor:
+    def token_logits(self, network: DuoNetwork, given: Batch, where: Tensor, sampler: DuoSampler, rngs: Rngs) -> Tensor:
         if not self.prompt_share:  # the network has learned to ignore its input at the start of the path
             return super().token_logits(network, given, where, sampler, rngs)
         embedded, alpha = network.embed(noisy_rows(network, given, rngs)), intact_share(torch.ones(len(given)))

@@ -1,16 +1,16 @@
 """Duo's sampler: from random tokens, every position draws anew at every step."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from elf_lightning.core.batch import Batch, to_device
-from elf_lightning.families.common.categorical import TokenSampler, draw, draw_over_logits, given_classes, uniform_rows
+from elf_lightning.core.randomness import Rngs
+from elf_lightning.families.common.categorical import TokenSampler, draw, draw_over_logits, starting_rows, uniform_rows
 from elf_lightning.families.common.rows import END, at, intact_share
 from elf_lightning.families.duo.network import DuoNetwork
 from elf_lightning.families.duo.objective import predict
@@ -37,15 +37,15 @@ class DuoSampler(TokenSampler):
 
 def step_weights(p: Tensor, z: Tensor, alpha: float, next_alpha: float) -> Tensor:
     """(N, V) weights of the next classes: (k·[j = z] + (1 − k)/V) · (α_s·p_j + (1 − α_s)/V), with k = α_t / α_s."""
-    classes, kept = p.shape[-1], alpha / next_alpha
+    classes, staying = p.shape[-1], alpha / next_alpha
     marginal, z = next_alpha * p + (1 - next_alpha) / classes, z.to(p.device)[:, None]
-    return (marginal * ((1 - kept) / classes)).scatter_add_(1, z, kept * marginal.gather(1, z))
+    return (marginal * ((1 - staying) / classes)).scatter_add_(1, z, staying * marginal.gather(1, z))
 
 
-def noisy_rows(network: DuoNetwork, given: Batch, rngs: Sequence[np.random.Generator]) -> Tensor:
+def noisy_rows(network: DuoNetwork, given: Batch, rngs: Rngs) -> Tensor:
     """Random classes around the given ones."""
-    noise = to_device((uniform_rows(rngs, given.tokens.shape[1]) * network.classes).long(), network.device)
-    return torch.where(to_device(given.is_source, network.device), given_classes(network, given), noise)
+    noise = (uniform_rows(rngs, given.tokens.shape[1]) * network.classes).long()
+    return starting_rows(network, given, to_device(noise, network.device))
 
 
 def write(

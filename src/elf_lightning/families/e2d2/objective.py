@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from elf_lightning.core.batch import Batch, to_device
+from elf_lightning.core.randomness import Rngs
 from elf_lightning.families.common.categorical import given_classes, uniform_rows
 from elf_lightning.families.common.rows import cross_entropy, training_time
 from elf_lightning.families.e2d2.network import EncoderDecoder
@@ -24,7 +24,7 @@ def _ranks(block: Tensor, uniform: Tensor) -> Tensor:
     return (block + uniform).argsort(1).argsort(1) - torch.searchsorted(block, block)
 
 
-def counted_masks(block: Tensor, rngs: list[np.random.Generator]) -> tuple[Tensor, Tensor]:
+def counted_masks(block: Tensor, rngs: Rngs) -> tuple[Tensor, Tensor]:
     """Mask k of a block's n positions, for k drawn evenly from 1 to n. Returns the masks and their weight n / k.
 
     That gives the same bound as a time with the weight 1 / t, and far less noise.
@@ -51,7 +51,7 @@ class BlockDraws:
     forced: Tensor
 
     @classmethod
-    def draw(cls, block: Tensor, size: int, rngs: list[np.random.Generator]) -> Self:
+    def draw(cls, block: Tensor, size: int, rngs: Rngs) -> Self:
         time, count, uniform, order = uniform_rows(rngs, 4, block.shape[1]).unbind(1)
         block = block - block[:, :1]
         forced = _ranks(block, order) <= (count.gather(1, block) * size).long()

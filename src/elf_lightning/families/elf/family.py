@@ -1,11 +1,9 @@
 """ELF behind the `Family` interface."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,7 +11,7 @@ from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.core.family import RULED_OUT, Family
 from elf_lightning.core.losses import Losses
 from elf_lightning.core.passes import counting_passes
-from elf_lightning.core.randomness import normal_rows
+from elf_lightning.core.randomness import Rngs, normal_rows
 from elf_lightning.core.sampling import Extras
 from elf_lightning.data.rows import Rows
 from elf_lightning.families.common.embedding import UsesEmbedder
@@ -99,14 +97,10 @@ class ELFFamily(UsesEmbedder, Family[Network, FlowSampler]):
     def loss_weights(self, batch: Batch, seed: int) -> dict[str, Tensor]:
         return self.objective.loss_weights(Prompts(self.prompt_share, seed)(batch), seed)
 
-    def sample(
-        self, network: Network, given: Batch, sampler: FlowSampler, rngs: Sequence[np.random.Generator]
-    ) -> Tensor:
+    def sample(self, network: Network, given: Batch, sampler: FlowSampler, rngs: Rngs) -> Tensor:
         return self.sample_with(network, given, sampler, rngs, Extras())[-1]
 
-    def token_logits(
-        self, network: Network, given: Batch, where: Tensor, sampler: FlowSampler, rngs: Sequence[np.random.Generator]
-    ) -> Tensor:
+    def token_logits(self, network: Network, given: Batch, where: Tensor, sampler: FlowSampler, rngs: Rngs) -> Tensor:
         """The decoding of the prediction from pure noise, which is the mean of all that might stand there."""
         field = replace(self._field(network, given, sampler), source_guidance=1)
         noise = normal_rows(rngs, (given.tokens.shape[1], network.embedding_width), network.device)
@@ -123,7 +117,7 @@ class ELFFamily(UsesEmbedder, Family[Network, FlowSampler]):
         return Field(network, source, to_device(given.is_source, device), guidance, sampler.source_guidance)
 
     def sample_with(
-        self, network: Network, given: Batch, sampler: FlowSampler, rngs: Sequence[np.random.Generator], extras: Extras
+        self, network: Network, given: Batch, sampler: FlowSampler, rngs: Rngs, extras: Extras
     ) -> list[Tensor]:
         device, shape = network.device, (given.tokens.shape[1], network.embedding_width)
         field = self._field(network, given, sampler)

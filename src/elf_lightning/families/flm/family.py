@@ -1,17 +1,15 @@
 """The settings of FLM, and how its network, loss and sampler fit together."""
 
-from collections.abc import Sequence
-
-import numpy as np
 import torch
 from torch import Tensor
 
-from elf_lightning.core.batch import Batch, to_device
+from elf_lightning.core.batch import Batch
 from elf_lightning.core.family import Family
 from elf_lightning.core.losses import Losses
 from elf_lightning.core.prompts import with_prompts
+from elf_lightning.core.randomness import Rngs
 from elf_lightning.families.common.categorical import finished_rows
-from elf_lightning.families.common.rows import at, even_uniforms, filled, training_rngs
+from elf_lightning.families.common.rows import at, count_of, even_uniforms, filled, training_rngs
 from elf_lightning.families.common.transformer import TimedShape
 from elf_lightning.families.flm.fmlm import FMLM
 from elf_lightning.families.flm.network import FLMNetwork, capped, draw_noise, noise_state, predict
@@ -46,17 +44,13 @@ class FLMFamily(Family[FLMNetwork, FLMSampler]):
         batch = filled(batch if step is None else self.prompted(batch, seed), network.special.eos)
         noise = draw_noise(training_rngs(batch, seed), batch.tokens.shape[1], network)
         loss = flm_loss(network, batch, even_uniforms(batch.slot, seed)[0], noise)
-        return {"token_loss": (loss, to_device(batch.in_loss.sum().float(), network.device))}
+        return {"token_loss": (loss, count_of(batch.in_loss, network.device))}
 
-    def sample(
-        self, network: FLMNetwork, given: Batch, sampler: FLMSampler, rngs: Sequence[np.random.Generator]
-    ) -> Tensor:
+    def sample(self, network: FLMNetwork, given: Batch, sampler: FLMSampler, rngs: Rngs) -> Tensor:
         classes = write(network, given, sampler, lambda: draw_noise(rngs, given.tokens.shape[1], network))
         return finished_rows(network, given, classes)
 
-    def token_logits(
-        self, network: FLMNetwork, given: Batch, where: Tensor, sampler: FLMSampler, rngs: Sequence[np.random.Generator]
-    ) -> Tensor:
+    def token_logits(self, network: FLMNetwork, given: Batch, where: Tensor, sampler: FLMSampler, rngs: Rngs) -> Tensor:
         if not self.prompt_share:  # the network has learned to ignore its input at the start of the path
             return super().token_logits(network, given, where, sampler, rngs)
         rows, length = given.tokens.shape

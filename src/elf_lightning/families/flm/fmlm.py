@@ -9,7 +9,7 @@ from torch import Tensor
 from elf_lightning.core.batch import Batch, rows_where, to_device
 from elf_lightning.core.losses import Losses
 from elf_lightning.core.rounds import Round, Rounds
-from elf_lightning.families.common.rows import at, even_uniforms, filled, training_rngs
+from elf_lightning.families.common.rows import at, count_of, even_uniforms, filled, training_rngs
 from elf_lightning.families.flm.clock import time_of
 from elf_lightning.families.flm.network import (
     FLMNetwork,
@@ -122,4 +122,4 @@ def _against(
         return -(target * capped(logits).log_softmax(-1)).sum()
 
     loss = chunked_loss(student.unembedding, at(features, in_loss), cross_entropy)
-    return loss, to_device(in_loss.sum().float(), device)
+    return loss, count_of(in_loss, device)

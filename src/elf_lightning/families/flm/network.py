@@ -4,7 +4,7 @@ A state has a number for every class at every position. The network reads only i
 every update of a state is linear. So states are kept as that product, (B, L, width), and never at their full size.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from elf_lightning.core.batch import Batch, to_device
-from elf_lightning.core.randomness import normal_rows
+from elf_lightning.core.randomness import Rngs, normal_rows
 from elf_lightning.families.common.categorical import given_classes, over_logits
 from elf_lightning.families.common.transformer import TimedShape, TimedTransformer
 from elf_lightning.layers.chunked import chunks
@@ -81,7 +81,7 @@ def predicted_state(network: FLMNetwork, features: Tensor) -> Tensor:
     return state.unflatten(0, features.shape[:2])
 
 
-def draw_noise(rngs: Sequence[np.random.Generator], length: int, network: FLMNetwork) -> Noise:
+def draw_noise(rngs: Rngs, length: int, network: FLMNetwork) -> Noise:
     seeds = [rng.integers(2**63) for rng in rngs]
     return lambda rows: normal_rows(
         [np.random.default_rng(seeds[row]) for row in rows.tolist()], (length, network.classes), network.device

@@ -1,15 +1,21 @@
 """The settings of MDLM, and how its network, loss and sampler fit together."""
 
-from collections.abc import Sequence
-
-import numpy as np
 from torch import Tensor
 
 from elf_lightning.core.batch import Batch
 from elf_lightning.core.family import Family
 from elf_lightning.core.losses import Losses
+from elf_lightning.core.randomness import Rngs
 from elf_lightning.families.common.categorical import finished_rows, given_classes, uniform_rows
-from elf_lightning.families.common.rows import at, even_uniforms, filled, tokens_counted, training_rngs, training_time
+from elf_lightning.families.common.rows import (
+    at,
+    count_of,
+    even_uniforms,
+    filled,
+    predicted,
+    training_rngs,
+    training_time,
+)
 from elf_lightning.families.common.transformer import MaskedTransformer, Shape
 from elf_lightning.families.mdlm.objective import Weighting, masked_classes, masked_loss, masks_at
 from elf_lightning.families.mdlm.sampler import MDLMSampler, write
@@ -43,22 +49,15 @@ class MDLMFamily(Family[MaskedTransformer, MDLMSampler]):
         return {"token_loss": masked_loss(network, batch, t, masked, "bound" if step is None else self.weighting)}
 
     def negative_log_likelihood(self, network: MaskedTransformer, batch: Batch, seed: int) -> tuple[Tensor, Tensor]:
-        return self.losses(network, batch, seed, None)["token_loss"][0], tokens_counted(batch, network.device)
+        return self.losses(network, batch, seed, None)["token_loss"][0], count_of(predicted(batch), network.device)
 
-    def sample(
-        self, network: MaskedTransformer, given: Batch, sampler: MDLMSampler, rngs: Sequence[np.random.Generator]
-    ) -> Tensor:
+    def sample(self, network: MaskedTransformer, given: Batch, sampler: MDLMSampler, rngs: Rngs) -> Tensor:
         uniform = uniform_rows(rngs, given.tokens.shape[1], 2)
         classes = write(network, given_classes(network, given), ~given.is_source, sampler, uniform)
         return finished_rows(network, given, classes)
 
     def token_logits(
-        self,
-        network: MaskedTransformer,
-        given: Batch,
-        where: Tensor,
-        sampler: MDLMSampler,
-        rngs: Sequence[np.random.Generator],
+        self, network: MaskedTransformer, given: Batch, where: Tensor, sampler: MDLMSampler, rngs: Rngs
     ) -> Tensor:
         features = network(masked_classes(network, given, ~given.is_source), is_source=given.is_source)
         return network.unembedding(at(features, where))

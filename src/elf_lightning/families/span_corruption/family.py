@@ -1,13 +1,11 @@
 """The settings of SpanCorruption, and how its network, loss and sampler fit together."""
 
-from collections.abc import Sequence
-
-import numpy as np
 from torch import Tensor
 
 from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.core.family import Family
 from elf_lightning.core.losses import Losses
+from elf_lightning.core.randomness import Rngs
 from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.families.common.rows import cross_entropy
 from elf_lightning.families.span_corruption.embedder import CorpusEncoder
@@ -43,7 +41,5 @@ class SpanCorruptionFamily(Family[EncoderDecoder, BaseSampler]):
         loss = cross_entropy(network, features, wanted.masked_fill(wanted < 0, network.special.pad), weights)
         return {"span_loss": (loss, to_device(weights.sum(), network.device))}
 
-    def sample(
-        self, network: EncoderDecoder, given: Batch, sampler: BaseSampler, rngs: Sequence[np.random.Generator]
-    ) -> Tensor:
+    def sample(self, network: EncoderDecoder, given: Batch, sampler: BaseSampler, rngs: Rngs) -> Tensor:
         raise ElfError("This model only pretrains an encoder, and writes no text. Use the run that it is a stage of.")
