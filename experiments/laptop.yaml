@@ -2,7 +2,7 @@
 extends: elf_ce
 family_part: laptop
 model:
-  schedule: {warmup_steps: 30, decay_share: 0.8}
+  schedule: {warmup_steps: 30, decay_share: 0.8, max_operations: 8.0e+13}
   vocabulary: corpus
   micro_batch_size: 32  # rows are packed, so their unused positions take no memory
 data: {batch_size: 32, loss_rows: 128, lossless: true}
@@ -12,7 +12,7 @@ checkpoints: {every_n_steps: 250}
 evaluation: {every_n_steps: null, num_samples: 128, paper_system: null}
 when:
   TextDataModule:
-    data: {length: 48}
+    data: {length: 48, batch_size: 16}
     evaluation: {judge: openai-community/gpt2}
   PairDataModule:
     evaluation: {num_samples: 256}

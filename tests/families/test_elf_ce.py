@@ -3,6 +3,7 @@
 import random
 from dataclasses import replace
 from functools import partial
+from tempfile import mkdtemp
 
 import pytest
 import torch
@@ -152,3 +153,21 @@ def test_it_follows_a_papers_experiment_at_that_size(name):
 def test_a_trained_embedder_is_refused():
     with pytest.raises(ValueError, match="not trained"):
         ELFCEFamily(embedder=LearnedTable())
+
+
+def test_laptop_fits_its_steps_to_the_data_and_tells_of_overfitting(capsys):
+    def steps_for(words, **settings):
+        pairs = [(" ".join(WORDS[:words]), " ".join(WORDS[-words:]))] * 8
+        settings |= {"data.train": pairs, "data.validation": [("the cat", "dog dog the dog")], "data.batch_size": 4}
+        settings |= {"model.network": {"depth": 1, "width": 16, "heads": 2}, "evaluation.num_samples": 0}
+        experiment = load_experiment("pairs", "laptop", settings=PLAIN | settings | {"model.schedule.warmup_steps": 0})
+        trainer = experiment.trainer(
+            logger=False, accelerator="cpu", val_check_interval=2, default_root_dir=mkdtemp(dir=".")
+        )
+        trainer.fit(experiment.model, experiment.data)
+        return trainer.global_step, experiment.model.describe().cost["operations"]
+
+    assert steps_for(8, **{"trainer.max_epochs": 5, "model.optimizer.adam_lr": 0.1})[0] == 5 * 2
+    assert "by heart" in capsys.readouterr().out
+    (short, spent), (long, _) = (steps_for(words, **{"model.schedule.max_operations": 5e6}) for words in (2, 8))
+    assert short > 2 * long and spent == pytest.approx(5e6, rel=0.15)

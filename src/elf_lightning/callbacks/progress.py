@@ -1,5 +1,6 @@
 """A progress bar that counts the steps of the whole run, and that reads well in a job's log file."""
 
+import math
 import sys
 from typing import Any
 
@@ -9,6 +10,9 @@ from tqdm import tqdm
 
 from elf_lightning.training.module import language_model
 
+#: A held-out loss that has risen by this factor is more than noise.
+_OVERFITTED = 1.05
+
 
 class StepProgressBar(ProgressBar):
     """Piped to a file, it writes a line every 30 seconds, and one for each validation."""
@@ -17,6 +21,7 @@ class StepProgressBar(ProgressBar):
         super().__init__()
         self._enabled = True
         self._bar: tqdm | None = None
+        self._least_loss, self._has_warned = (math.inf, 0), False
 
     def disable(self) -> None:
         self._enabled = False
@@ -45,8 +50,17 @@ class StepProgressBar(ProgressBar):
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         losses = language_model(pl_module).held_out_losses
-        if self._bar is not None and losses and not sys.stdout.isatty():
+        if self._bar is None or not losses:
+            return
+        if not sys.stdout.isatty():
             self.print(f"Step {trainer.global_step:,}: validation loss {losses['loss']:.4f}")
+        least, step = self._least_loss = min(self._least_loss, (losses["loss"], trainer.global_step))
+        if losses["loss"] > _OVERFITTED * least > 0 and not self._has_warned:
+            self._has_warned = True
+            self.print(
+                f"The validation loss has risen from {least:.3f} at step {step:,} to {losses['loss']:.3f}. "
+                "The model may be learning its training data by heart: add data, or train for fewer epochs."
+            )
 
     def on_train_end(self, *_: Any) -> None:
         if self._bar is not None:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from elf_lightning.layers.blocks import Stack, check_stack, rms_norm
 from elf_lightning.layers.linear import zero_linear
+from elf_lightning.layers.locality import Locality
 from elf_lightning.layers.unembedding import Unembedding
 from elf_lightning.networks.conditioning import Conditioning, ControlTokens
 from elf_lightning.networks.decoders import Decoder, SharedDecoder
@@ -35,6 +36,7 @@ class Architecture:
         conditioning: How time, guidance and mode reach the blocks.
         prediction: What the denoise head predicts.
         decoder: What decodes embeddings to tokens.
+        neighbours: Before each block, mix in the states of this many positions on each side. The paper has none.
     """
 
     depth: int = 12
@@ -48,6 +50,7 @@ class Architecture:
     conditioning: Callable[[Sizes], Conditioning] = ControlTokens
     prediction: Annotated[Prediction | None, CleanPrediction] = None
     decoder: Callable[[Sizes], Decoder] = SharedDecoder
+    neighbours: int = 0
 
     def __post_init__(self) -> None:
         check_stack(self.depth, self.width, self.heads)
@@ -55,6 +58,7 @@ class Architecture:
             1, bottleneck=self.bottleneck, control_tokens=self.control_tokens, embedding_width=self.embedding_width
         )
         require_at_least(3, vocabulary_size=self.vocabulary_size)
+        Locality(neighbours=self.neighbours)
 
 
 class Network(EmbeddedNetwork):
@@ -80,6 +84,7 @@ class Network(EmbeddedNetwork):
         self.inputs = architecture.inputs(sizes)
         self.conditioning = architecture.conditioning(sizes)
         self.blocks = Stack(self.conditioning.block(width, architecture.heads) for _ in range(architecture.depth))
+        self.blocks.with_locality(Locality(neighbours=architecture.neighbours))
         self.prediction = architecture.prediction or CleanPrediction()
         self.denoise_norm = rms_norm(width)
         self.denoise_head = zero_linear(width, embedding_width)

@@ -46,11 +46,20 @@ class Stage:
         return resume, resume.check_settings(self.model, self.settings) if resume else []
 
     @property
-    def steps(self) -> int:
+    def limits(self) -> dict[str, int]:
+        """The steps that each limit allows, by its flag."""
         options = self.experiment.trainer_options
-        limits = [options["max_steps"], (options["max_epochs"] or -1) * self.data.steps_per_epoch]
-        require(max(limits) > 0, "The run has no length. Set --trainer.max_steps or --trainer.max_epochs.")
-        return min(limit for limit in limits if limit > 0)
+        limits = {
+            "--trainer.max_steps": options["max_steps"],
+            "--trainer.max_epochs": (options["max_epochs"] or 0) * self.data.steps_per_epoch,
+            "--model.schedule.max_operations": self.model.affordable_steps() or 0,
+        }
+        require(max(limits.values()) > 0, "The run has no length. Set --trainer.max_steps or --trainer.max_epochs.")
+        return {flag: steps for flag, steps in limits.items() if steps > 0}
+
+    @property
+    def steps(self) -> int:
+        return min(self.limits.values())
 
     def fit(
         self,
@@ -80,7 +89,8 @@ class Stage:
         if changes:
             rank_zero_info(f"Applying changed settings: {'; '.join(changes)}")
         if resume and (is_final or done >= self.steps):
-            self._finish(resume, "" if is_final else " Raise --trainer.max_steps to go on.")
+            reached = " and ".join(flag for flag, steps in self.limits.items() if steps <= done)
+            self._finish(resume, "" if is_final else f" Raise {reached} to go on.")
             return
         steps, weights = self.steps, sum(p.numel() for p in self.model.network.parameters())
         self.generation.check(self.model, "validation")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from statistics import fmean
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -29,6 +30,8 @@ from elf_lightning.training.optimizers import TOKEN_TABLES, Muon, NamedParameter
 from elf_lightning.training.requirements import require_a_row_for_each_rank, require_supported, require_supported_class
 from elf_lightning.training.schedule import Schedule
 from elf_lightning.training.sharding import ShardedStrategy, accumulating
+
+_STEPS_TO_PLAN_BY = 3
 
 
 class LanguageModel(EvaluatedModel):
@@ -84,6 +87,7 @@ class LanguageModel(EvaluatedModel):
         self._unwritten: dict[str, float] = {}
         self.is_updating = False  # while true, the weights, the moments and the average may not belong together
         self._first_step = 0
+        self._affordable: tuple[RowDataModule | None, int] = None, 0
 
     def configure_callbacks(self) -> list[Callback]:
         require_supported(self.trainer)  # the first hook, before any callback has touched the model
@@ -103,6 +107,8 @@ class LanguageModel(EvaluatedModel):
         self.bind_data(data, training=stage == "fit")
         if stage == "fit":
             self.save_hyperparameters(self.describe().settings)
+            if (steps := self.affordable_steps()) and not 0 < self.trainer.max_steps < steps:
+                self.trainer.fit_loop.epoch_loop.max_steps = steps
 
     def configure_model(self) -> None:
         if isinstance(self.trainer.strategy, ShardedStrategy) and self.trainer.state.fn == "fit":
@@ -237,6 +243,15 @@ class LanguageModel(EvaluatedModel):
         network = self._whole_copy({})
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
             return count_flops(partial(self._losses, network, step), batch, self.family.flops_to_prepare() > 0)
+
+    def affordable_steps(self) -> int | None:
+        """The steps that `schedule.max_operations` pays for, by the count of the first few."""
+        if not (budget := self.schedule.max_operations):
+            return None
+        if self._affordable[0] is not self.data:
+            per_step = self.data.batch_size * fmean(map(self.count_flops_per_row, range(_STEPS_TO_PLAN_BY)))
+            self._affordable = self.data, max(1, int((budget - self.family.flops_to_prepare()) / per_step))
+        return self._affordable[1]
 
     @property
     def is_last_step(self) -> bool:

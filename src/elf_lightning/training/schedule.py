@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from elf_lightning.runtime.errors import require_at_least, require_within
+from elf_lightning.runtime.errors import require_at_least, require_positive, require_within
 
 
 @dataclass(frozen=True)
@@ -16,16 +16,19 @@ class Schedule:
         warmup_steps: Length of the warm-up in steps. Where set, it replaces `warmup_epochs`.
         decay_share: The last share of the run, over which the rate falls to zero. The paper has none.
         decay: Shape of that fall.
+        max_operations: End the run after about this many operations, if its steps and epochs do not end it sooner.
     """
 
     warmup_epochs: float = 0.5
     warmup_steps: int | None = None
     decay_share: float = 0.0
     decay: Literal["linear", "cosine"] = "linear"
+    max_operations: float | None = None
 
     def __post_init__(self) -> None:
         require_at_least(0, warmup_epochs=self.warmup_epochs, warmup_steps=self.warmup_steps)
         require_within(0, 1, decay_share=self.decay_share)
+        require_positive(max_operations=self.max_operations)
 
     def factor(self, steps_done: int, total_steps: float, steps_per_epoch: int) -> float:
         """The share of the peak rate for the next step."""
