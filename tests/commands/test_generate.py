@@ -88,7 +88,7 @@ def test_bad_requests_are_named(runs):
 def test_sampling_text_does_not_wait_for_the_import_of_an_encoder(runs):
     lines = finish(start("generate", "--weights", runs["text"], launcher=["-X", "importtime"])).splitlines()
     imported = {line.rpartition("|")[2].strip() for line in lines if line.startswith("import time:")}
-    assert "torch" in imported and not {"transformers.models.t5.modeling_t5", "datasets"} & imported
+    assert "torch" in imported and not {"transformers", "datasets", "lightning"} & imported
 
 
 def test_generated_files_can_be_scored(runs, files, capsys):

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from copy import deepcopy
 from dataclasses import replace
 
 import pandas as pd
@@ -85,6 +86,13 @@ def test_a_rewritten_text_ends_where_its_draft_ends(strength):
     assert all(0 < len(ids) <= 5 for ids in writer.tokenizer.encode(texts)), texts
     with pytest.warns(UserWarning, match="cannot write 'volcano'"):
         writer("Anna saw volcano", rewrite=strength)
+
+
+def test_weights_that_are_not_finite_get_their_message_after_a_prompt_too():
+    writer = replace(storyteller("ELF"), network=deepcopy(storyteller("ELF").network))
+    writer.network.denoise_head.bias.data.fill_(torch.nan)
+    with pytest.raises(ElfError, match="not finite"):
+        writer("Anna saw her ")
 
 
 def test_a_frames_rows_are_its_texts_and_what_has_no_rows_is_refused():

@@ -87,7 +87,8 @@ class Healer:
         return healed, passes
 
     def _choose(self, end: OpenEnd, log_p: Tensor, sampler: BaseSampler, rng: np.random.Generator) -> int:
-        logits = log_p[[self.classes.get(token, 0) for token in end.choices]].double()
+        # Values that are not finite are left for the sampler to report.
+        logits = log_p[[self.classes.get(token, 0) for token in end.choices]].double().nan_to_num(0)
         if end.choices[0] == end.last_token:  # what was typed beats the tokens that are ruled out
             logits[0] = max(float(logits[0]) if end.last_token in self.classes else -np.inf, -RULED_OUT / 2)
         if sampler.fixed_by():
