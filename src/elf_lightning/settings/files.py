@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -53,7 +53,9 @@ def find(name: str, beside: Path = Path()) -> Path:
     raise ElfError(f"'{name}' is neither a YAML file nor an experiment. Known: {', '.join(known_experiments())}.")
 
 
+@lru_cache(256)
 def read_yaml(text: str | bytes, name: object) -> Any:
+    """A job reads the same files many times. So the result is shared, and must not be changed."""
     try:
         depth = 0
         for event in yaml.parse(text):  # the loader would recurse to any depth
@@ -82,12 +84,11 @@ def read_settings(path: Path) -> Settings:
 def read_layers(names: Sequence[str]) -> list[Layer]:
     """The files in the order that they apply: each after those that it `extends`."""
     layers: list[Layer] = []
-    read = cache(read_settings)
 
     def add(path: Path, children: tuple[Path, ...]) -> None:
         require(path.resolve() not in children, f"{path} extends itself.")
         require(len(children) < YAML_DEPTH, f"`extends` goes more than {YAML_DEPTH} files deep, which is the limit.")
-        content = dict(read(path))
+        content = read_settings(path)
         parents = content.pop("extends", None) or []
         for parent in parents if isinstance(parents, list) else [parents]:
             add(find(str(parent), path.parent), (*children, path.resolve()))
