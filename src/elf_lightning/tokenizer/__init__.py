@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -33,87 +33,78 @@ class Tokenizer:
 
     Args:
         definition: The content of a `tokenizer.json`. All else follows from it.
+
+    Attributes:
+        stated_size: The number of ids in the definition, without the special tokens that had to be added.
+        start_id: The token that the tokenizer puts before a text for its own model, such as BERT's [CLS].
+        mask_id: The token that stands for hidden text. Where there is none, it is the unknown token.
+        is_lossless: Whether `decode(encode(text))` is `text` for every text.
     """
 
     def __init__(self, definition: str) -> None:
         self.definition = definition
+        self.fingerprint = hashlib.sha256(definition.encode()).hexdigest()
+        self._parts, self.stated_size = definitions.read(definition)
+        self.special = SpecialIds(*definitions.role_ids(self._parts))
+        self.start_id = definitions.start_id(self._parts)
+        specials = definitions.specials(self._parts)
+        self.mask_id = next((specials[name] for name in definitions.MASK_NAMES if name in specials), self.special.unk)
+        self._piece_by_id = definitions.pieces(self._parts)
+        self._spellings = lossless.spellings(self._parts)
+        self._pads_lines = lossless.pads_lines(self._parts)
+        self.is_lossless = self._spellings is not None
+
+    @staticmethod
+    @lru_cache(maxsize=8)
+    def of(definition: str) -> "Tokenizer":
+        """The same object for the same definition, which is slow to parse."""
+        return Tokenizer(definition)
 
     @staticmethod
     def load(name: str) -> "Tokenizer":
         """Read a `tokenizer.json`, or the tokenizer of a folder or a hub model."""
         try:
-            tokenizer = Tokenizer(load_from_hub(read_definition, name))
-            _vocabulary(tokenizer.definition)
+            return Tokenizer.of(load_from_hub(read_definition, name))
         except Exception as error:  # the hub client and the tokenizers library share no narrower type
             raise ElfError(f"Cannot load the tokenizer '{name}': {first_line(error)}") from error
-        return tokenizer
 
     def __len__(self) -> int:
-        return len(self._vocabulary.pieces)
+        return len(self._piece_by_id)
 
-    def __reduce__(self) -> tuple[type, tuple[str]]:
-        return Tokenizer, (self.definition,)
-
-    @cached_property
-    def fingerprint(self) -> str:
-        return hashlib.sha256(self.definition.encode()).hexdigest()
-
-    @property
-    def special(self) -> SpecialIds:
-        return SpecialIds(*self._vocabulary.roles)
-
-    @property
-    def stated_size(self) -> int:
-        """The number of ids in the definition, without the special tokens that had to be added."""
-        return self._vocabulary.stated_size
-
-    @property
-    def mask_id(self) -> int:
-        """The token that stands for hidden text. Where there is none, it is the unknown token."""
-        specials = self._vocabulary.specials
-        return next((specials[name] for name in definitions.MASK_NAMES if name in specials), self.special.unk)
-
-    @property
-    def start_id(self) -> int | None:
-        """The token that the tokenizer puts before a text for its own model, such as BERT's [CLS]."""
-        return self._vocabulary.start_id
+    def __reduce__(self) -> tuple[Callable[[str], "Tokenizer"], tuple[str]]:
+        return Tokenizer.of, (self.definition,)
 
     @cached_property
     def pieces(self) -> dict[str, int]:
-        return {piece: token for token, piece in enumerate(self._vocabulary.pieces)}
-
-    def has_pieces_of(self, other: "Tokenizer") -> bool:
-        return self._vocabulary.pieces == other._vocabulary.pieces
+        return {piece: token for token, piece in enumerate(self._piece_by_id)}
 
     def extends(self, other: "Tokenizer") -> bool:
         """Whether each of `other`'s ids means the same here: this is that tokenizer, or its lossless variant."""
-        return self.has_pieces_of(other) or self.has_pieces_of(other.lossless())
-
-    @property
-    def is_lossless(self) -> bool:
-        """Whether `decode(encode(text))` is `text` for every text."""
-        return self._vocabulary.spellings is not None
+        return self._piece_by_id == other._piece_by_id or self._piece_by_id == other.lossless()._piece_by_id
 
     def lossless(self) -> "Tokenizer":
         """This tokenizer with the tokens that it needs to keep every character. The known ids stay as they are."""
-        return self if self.is_lossless else Tokenizer(_lossless_definition(self.definition))
+        return self if self.is_lossless else Tokenizer.of(self._lossless_definition)
+
+    @cached_property
+    def _lossless_definition(self) -> str:
+        return json.dumps(lossless.made_lossless(self._parts), ensure_ascii=False)
 
     @cached_property
     def byte_ids(self) -> list[int]:
         """The tokens that spell only a part of a character."""
-        spellings = self._vocabulary.spellings or []
+        spellings = self._spellings or []
         return [token for token, spelled in enumerate(spellings) if spelled.decode(errors="ignore").encode() != spelled]
 
     def starts_character(self, token: int) -> bool:
         """False where cutting a row before this token would cut a character in two."""
-        spellings = self._vocabulary.spellings
-        return not (spellings and b"\x80" <= spellings[token] < b"\xc0")
+        return not (self._spellings and b"\x80" <= self._spellings[token] < b"\xc0")
 
     @cached_property
     def token_texts(self) -> list[str]:
         """By id, what each token adds to the text before it. A special token adds nothing."""
-        if spellings := self._vocabulary.spellings:
-            return [spelled.decode(errors="replace") for spelled in spellings]
+        if self._spellings:
+            return [spelled.decode(errors="replace") for spelled in self._spellings]
         (word,) = self.encode(["a"])  # decoding strips a text, so each token stands between two words
         alone, twice, *texts = self.decode([word, word + word, *([*word, token, *word] for token in range(len(self)))])
         return [text[len(alone) : len(text) - len(twice) + len(alone)] for text in texts]
@@ -147,7 +138,7 @@ class Tokenizer:
 
         The ids of whole lines can be joined. With `inside`, the texts are to follow other tokens on the same line.
         """
-        encoder = _encoder(self.definition, inside and self._vocabulary.pads_lines)
+        encoder = self._inside_encoder if inside and self._pads_lines else self._encoder
         try:
             return [encoding.ids for encoding in encoder.encode_batch_fast(list(texts), add_special_tokens=False)]
         except TypeError as error:
@@ -160,62 +151,32 @@ class Tokenizer:
 
         `paper_style` removes the spaces before punctuation, as the authors' code does before it scores a text.
         """
-        eos, spellings = self.special.eos, self._vocabulary.spellings
+        eos, spellings = self.special.eos, self._spellings
         cut = [row[: row.index(eos)] if eos in row else row for row in rows]
         if spellings is None:
-            texts = [text.strip() for text in _decoder(self.definition).decode_batch(cut, skip_special_tokens=True)]
+            texts = [text.strip() for text in self._decoder.decode_batch(cut, skip_special_tokens=True)]
         else:  # the library would give up a whole run of bytes, such as a Chinese sentence, for one that is wrong
             texts = [b"".join(spellings[token] for token in row).decode(errors="replace") for row in cut]
-            if self._vocabulary.pads_lines:
+            if self._pads_lines:
                 texts = [text.replace("\n ", "\n").removeprefix(" ") for text in texts]
         for spaced in _PAPER_STYLE if paper_style else ():
             texts = [text.replace(spaced, spaced.strip()) for text in texts]
         return texts
 
     @cached_property
-    def _vocabulary(self) -> "_Vocabulary":
-        return _vocabulary(self.definition)
+    def _decoder(self) -> tokenizers.Tokenizer:
+        return tokenizers.Tokenizer.from_str(json.dumps(self._parts))
+
+    @cached_property
+    def _encoder(self) -> tokenizers.Tokenizer:
+        return _new_encoder(self._parts)
+
+    @cached_property
+    def _inside_encoder(self) -> tokenizers.Tokenizer:
+        return _new_encoder(self._parts | {"normalizer": lossless.PAD_LATER_LINES})
 
 
-class _Vocabulary(NamedTuple):
-    pieces: list[str]  # by id
-    stated_size: int
-    specials: dict[str, int]
-    roles: tuple[int, ...]
-    start_id: int | None
-    spellings: list[bytes] | None  # by id, where the tokenizer is lossless
-    pads_lines: bool
-
-
-@lru_cache(maxsize=4)
-def _vocabulary(definition: str) -> _Vocabulary:
-    parts, stated_size = definitions.read(definition)
-    return _Vocabulary(
-        definitions.pieces(parts),
-        stated_size,
-        definitions.specials(parts),
-        definitions.role_ids(parts),
-        definitions.start_id(parts),
-        lossless.spellings(parts),
-        lossless.pads_lines(parts),
-    )
-
-
-@lru_cache(maxsize=4)
-def _lossless_definition(definition: str) -> str:
-    return json.dumps(lossless.made_lossless(definitions.read(definition)[0]), ensure_ascii=False)
-
-
-@lru_cache(maxsize=4)
-def _decoder(definition: str) -> tokenizers.Tokenizer:
-    return tokenizers.Tokenizer.from_str(json.dumps(definitions.read(definition)[0]))
-
-
-@lru_cache(maxsize=4)
-def _encoder(definition: str, inside: bool) -> tokenizers.Tokenizer:
-    parts = definitions.without_specials(definitions.read(definition)[0])
-    encoder = tokenizers.Tokenizer.from_str(
-        json.dumps(parts | ({"normalizer": lossless.PAD_LATER_LINES} if inside else {}))
-    )
+def _new_encoder(parts: definitions.Parts) -> tokenizers.Tokenizer:
+    encoder = tokenizers.Tokenizer.from_str(json.dumps(definitions.without_specials(parts)))
     encoder.encode_special_tokens = True
     return encoder

@@ -6,7 +6,6 @@ so they do not depend on how it is made.
 """
 
 import re
-from collections.abc import Iterable
 
 from tokenizers.pre_tokenizers import BertPreTokenizer
 
@@ -74,7 +73,7 @@ def made_lossless(parts: Parts) -> Parts:
     if _is_byte_level(parts) and not parts["model"]["end_of_word_suffix"]:
         return _with_all_bytes(parts)
     model, names, special_ids = parts["model"], pieces(parts), set(specials(parts).values())
-    texts = [name if token in special_ids else text for token, (name, text) in enumerate(_texts(parts, names))]
+    texts = [name if token in special_ids else _text_of(name, model) for token, name in enumerate(names)]
     first_id = {text: token for token, text in reversed(list(enumerate(texts)))}
     texts = [text if text and first_id[text] == token else unspellable(token) for token, text in enumerate(texts)]
     if model["type"] == "Unigram":
@@ -93,17 +92,14 @@ def made_lossless(parts: Parts) -> Parts:
     }
 
 
-def _texts(parts: Parts, names: list[str]) -> Iterable[tuple[str, str]]:
-    """Each piece with the text that it stands for."""
-    model = parts["model"]
-    prefix, suffix = model.get("continuing_subword_prefix"), model.get("end_of_word_suffix")
-    for name in names:
-        if prefix and name.startswith(prefix) and name != prefix:
-            yield name, name.removeprefix(prefix)
-        elif prefix or model["type"] == "WordLevel":
-            yield name, name if _stands_alone(name) else f" {name}"
-        else:
-            yield name, name.removesuffix(suffix or "").replace("▁", " ")
+def _text_of(piece: str, model: Parts) -> str:
+    """The text that a piece stands for."""
+    prefix = model.get("continuing_subword_prefix")
+    if prefix and piece.startswith(prefix) and piece != prefix:
+        return piece.removeprefix(prefix)
+    if prefix or model["type"] == "WordLevel":
+        return piece if _stands_alone(piece) else f" {piece}"
+    return piece.removesuffix(model.get("end_of_word_suffix") or "").replace("▁", " ")
 
 
 def _stands_alone(piece: str) -> bool:

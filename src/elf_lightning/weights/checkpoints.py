@@ -22,8 +22,8 @@ def step_name(step: int) -> str:
 
 def numbered(folder: Path) -> dict[int, Path]:
     """The checkpoints of a folder by step, oldest first."""
-    found = ((re.fullmatch(r"step-(\d+)\.ckpt", path.name), path) for path in folder.glob("step-*.ckpt"))
-    return dict(sorted((int(name[1]), path) for name, path in found if name))
+    matches = ((re.fullmatch(r"step-(\d+)\.ckpt", path.name), path) for path in folder.glob("step-*.ckpt"))
+    return dict(sorted((int(name[1]), path) for name, path in matches if name))
 
 
 def latest(folder: Path) -> Path | None:
@@ -73,4 +73,4 @@ def pack_tokenizer(tokenizer: Tokenizer) -> Tensor:
 
 
 def unpack_tokenizer(packed: Tensor) -> Tokenizer:
-    return Tokenizer(zlib.decompress(packed.numpy().tobytes()).decode())
+    return Tokenizer.of(zlib.decompress(packed.numpy().tobytes()).decode())
