@@ -1,7 +1,6 @@
 """The pretrained encoder as ELF's embedder."""
 
 from dataclasses import asdict
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,24 +29,14 @@ class CorpusEncoder(Embedder):
     """
 
     statistics = None
+    normalises_channels = True
 
     def __init__(self, depth: int = 6, width: int = 512, heads: int = 8) -> None:
-        self.shape = EncoderShape(depth, width, heads)
+        self.shape, self.width = EncoderShape(depth, width, heads), width
+        self.pretraining = {"class_path": "SpanCorruption", "network": asdict(self.shape)}
         self._encoder: EncoderNetwork | None = None
         self._known_ids = torch.empty(0, dtype=torch.long)
         self._new_tokens = GaussianTable(width)
-
-    @property
-    def width(self) -> int:
-        return self.shape.width
-
-    @property
-    def normalises_channels(self) -> bool:
-        return True
-
-    @property
-    def pretraining(self) -> dict[str, Any]:
-        return {"class_path": "SpanCorruption", "network": asdict(self.shape)}
 
     @property
     def encoder(self) -> EncoderNetwork:

@@ -20,30 +20,19 @@ class Embedder(Configurable):
     position sees them.
     """
 
+    #: Of an embedding.
+    width: int
     #: The embeddings are the unembedding's rows, so they change with training and need a class for every token.
     tied = False
     #: (mean, std) of the raw embeddings, or each channel's mean and then each channel's std. Where it is None, a new
     #: run measures it on its own data.
     statistics: tuple[float, ...] | None = (0.0, 1.0)
-
-    @property
-    def width(self) -> int:
-        raise NotImplementedError
-
-    @property
-    def tokenizer_name(self) -> str | None:
-        """The tokenizer whose ids it reads. None where any will do."""
-        return None
-
-    @property
-    def normalises_channels(self) -> bool:
-        """Whether `measure` takes each channel's own statistics."""
-        return False
-
-    @property
-    def pretraining(self) -> dict[str, Any] | None:
-        """The `model:` settings of the first stage that trains its weights, where it needs one."""
-        return None
+    #: The tokenizer whose ids it reads. None where any will do.
+    tokenizer_name: str | None = None
+    #: Whether `measure` takes each channel's own statistics.
+    normalises_channels = False
+    #: The `model:` settings of the first stage that trains its weights, where it needs one.
+    pretraining: dict[str, Any] | None = None
 
     def raw(self, network: EmbeddedNetwork, batch: Batch, drop_source: Tensor) -> Tensor:
         """(B, L, D) on the network's device. The values at a dropped source are never used."""

@@ -28,7 +28,7 @@ class T5Encoder(Embedder):
         require((mean is None) == (std is None), "Set the embedder's mean and std together, or neither.")
         require_positive(std=std)
         require_at_least(1, layer=layer)
-        self.name = name
+        self.name = self.tokenizer_name = name
         self.pretrained = Pretrained(name, layer)
         if mean is not None and std is not None:
             self.statistics = (mean, std)
@@ -36,15 +36,11 @@ class T5Encoder(Embedder):
             self.statistics = (0.0, 0.2) if name == T5_SMALL and layer is None else None
 
     @property
-    def width(self) -> int:
+    def width(self) -> int:  # type: ignore[override]
         return self.pretrained.width
 
     @property
-    def tokenizer_name(self) -> str:
-        return self.name
-
-    @property
-    def normalises_channels(self) -> bool:
+    def normalises_channels(self) -> bool:  # type: ignore[override]
         """A few channels of a BERT or a GPT-2 are so large that they would drown all others."""
         return not self.pretrained.is_t5
 
@@ -95,7 +91,7 @@ class T5TokenTable(T5Encoder):
         self.statistics = None
 
     @property
-    def width(self) -> int:
+    def width(self) -> int:  # type: ignore[override]
         return self.pretrained.skeleton.get_input_embeddings().embedding_dim
 
     @property

@@ -11,17 +11,7 @@ from elf_lightning.networks.embedders import Embedder
 from elf_lightning.runtime.errors import require_at_least
 
 
-class _Table(Embedder):
-    def __init__(self, width: int) -> None:
-        require_at_least(1, width=width)
-        self._width = width
-
-    @property
-    def width(self) -> int:
-        return self._width
-
-
-class GaussianTable(_Table):
+class GaussianTable(Embedder):
     """A frozen table of standard normal rows.
 
     Args:
@@ -30,9 +20,9 @@ class GaussianTable(_Table):
     """
 
     def __init__(self, width: int = 512, seed: int = 0) -> None:
-        super().__init__(width)
+        require_at_least(1, width=width)
         require_at_least(0, seed=seed)
-        self.seed = seed
+        self.width, self.seed = width, seed
         self._rows: dict[int, Tensor] = {}
 
     def _row(self, token: int) -> Tensor:
@@ -46,7 +36,7 @@ class GaussianTable(_Table):
         return to_device(table, network.device)[to_device(places, network.device)]
 
 
-class LearnedTable(_Table):
+class LearnedTable(Embedder):
     """The rows of the network's unembedding, scaled to unit RMS at every step.
 
     Args:
@@ -56,7 +46,8 @@ class LearnedTable(_Table):
     tied = True
 
     def __init__(self, width: int = 512) -> None:
-        super().__init__(width)
+        require_at_least(1, width=width)
+        self.width = width
 
     def raw(self, network: EmbeddedNetwork, batch: Batch, drop_source: Tensor) -> Tensor:
         classes = network.unembedding.classes(to_device(batch.tokens, network.device))
