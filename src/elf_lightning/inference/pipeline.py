@@ -27,7 +27,6 @@ from elf_lightning.settings.parser import Parser
 from elf_lightning.tokenizer import Tokenizer
 from elf_lightning.weights.loader import load_weights
 from elf_lightning.weights.model import Weights
-from elf_lightning.weights.rebuilding import rebuild
 
 Precision = Literal["32-true", "bf16-mixed"]
 _POSITIONS_PER_BATCH = {"cuda": 65536, "cpu": 2048}
@@ -75,7 +74,7 @@ class Pipeline:
 
     @staticmethod
     def from_weights(weights: Weights, configs: Sequence[str] = (), flags: Sequence[Flag] = ()) -> "Pipeline":
-        family, sampler, layout = rebuild(weights, configs, flags)
+        family, sampler, layout = weights.rebuild(configs, flags)
         network = weights.network(family).eval()
         family.prepare(network, None, weights.tokenizer)
         return Pipeline(family, network, weights.tokenizer, layout, sampler)

@@ -56,5 +56,5 @@ def convert(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
 
 def newest(files: Iterable[str]) -> str | None:
     """Of the files named `checkpoint_<step>`, the one with the highest step."""
-    steps = {file: int(found[1]) for file in files if (found := re.fullmatch(r"(?:.*/)?checkpoint_(\d+)", file))}
+    steps = {file: int(match[1]) for file in files if (match := re.fullmatch(r"(?:.*/)?checkpoint_(\d+)", file))}
     return max(steps, key=steps.__getitem__, default=None)

@@ -52,10 +52,10 @@ def locate(name: str) -> Path:
         return path
     path = path if checkpoints.latest(path / "checkpoints") else last_student(path)
     theirs = authors.newest(file.as_posix() for file in path.rglob("checkpoint_*") if file.is_file())
-    found = checkpoints.latest(path / "checkpoints") or checkpoints.latest(path) or theirs
-    if found is None:
+    newest = checkpoints.latest(path / "checkpoints") or checkpoints.latest(path) or theirs
+    if newest is None:
         raise ElfError(f"{name} holds neither a checkpoint nor {TENSORS}.")
-    return Path(found)
+    return Path(newest)
 
 
 def _download(name: str) -> Path:

@@ -1,7 +1,8 @@
 """A trained model in memory, wherever it was read from."""
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,10 +12,14 @@ from torch import Tensor
 from elf_lightning.core.family import Family
 from elf_lightning.core.network import FROZEN, LOSS_WEIGHTS, TOKEN_IDS, TokenNetwork
 from elf_lightning.core.randomness import seeded
+from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.data.layout import Layout
 from elf_lightning.runtime.errors import ElfError, require
 from elf_lightning.settings.classes import name_of, parameters
+from elf_lightning.settings.flags import Flag
 from elf_lightning.settings.mappings import Settings, differences, select
+from elf_lightning.settings.parser import build
+from elf_lightning.settings.recipe import Recipe, find_family
 from elf_lightning.settings.slots import arguments
 from elf_lightning.tokenizer import SpecialIds, Tokenizer
 from elf_lightning.weights.description import Description
@@ -65,10 +70,24 @@ class Weights:
         except TypeError as error:
             raise ElfError(f"{self.name} has a damaged description of its rows.") from error
 
+    def rebuild(self, configs: Sequence[str], flags: Sequence[Flag] = ()) -> tuple[Family, BaseSampler, Layout]:
+        """Without Lightning. `configs` and `flags` apply over the stored settings, and vouch for their classes."""
+        stored = select(self.description.settings, "model", "data", "sampler")
+        recipe = Recipe(configs, flags, stored, self.description.own_command)
+        kind = find_family(self.description.family, recipe.parser)
+        settings = recipe.compose(kind)
+        # `model` holds the module's settings too, such as the optimizer's.
+        taken = {name: setting for name, setting in parameters(kind).items() if name not in kind.training_only}
+        stated = {name: value for name, value in settings["model"].items() if name in taken}
+        family = build(kind, recipe.parser.arguments(taken, stated, "model").value, "model")
+        sampler = recipe.parser.parse(kind.Sampler, settings.get("sampler", {}), "sampler").value
+        lengths = {name: value for name in ("length", "source_length") if (value := settings["data"].get(name))}
+        return family, sampler, replace(self.layout, **lengths)
+
     def network(self, family: Family) -> Any:
         """A network of this family with a copy of these tensors. The family takes over what they have measured."""
-        own, wanted_family = self.description.family, name_of(type(family))
-        require(own == wanted_family, f"{self.name} is a model of the family {own}, not of {wanted_family}.")
+        stored, wanted_family = self.description.family, name_of(type(family))
+        require(stored == wanted_family, f"{self.name} is a model of the family {stored}, not of {wanted_family}.")
         family.restore(self.description.measured, self.tensors if self.self_described else {})
         tensors = {name: tensor for name, tensor in self.tensors.items() if not name.startswith(FROZEN)}
         if not self.self_described:
