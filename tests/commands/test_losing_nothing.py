@@ -11,7 +11,7 @@ import yaml
 
 from elf_lightning import Pipeline, Sampler, load_experiment
 from elf_lightning.callbacks.checkpoints import keep_if_best
-from elf_lightning.data.preparing.cache import Cache
+from elf_lightning.data.preparing.cache import CacheEntry
 from elf_lightning.evaluation.reports.report import Point, Protocol, Report
 from elf_lightning.inference.requests import RequestRows
 from elf_lightning.settings.mappings import differences
@@ -46,7 +46,7 @@ def test_an_error_in_a_step_keeps_the_steps_before_it(jobs, runs):
 
 
 def test_a_job_owns_its_folder_before_it_tokenises(jobs, monkeypatch):
-    prepare, refusals = Cache.prepare, []
+    prepare, refusals = CacheEntry.prepare, []
 
     def meanwhile(*arguments):
         if not refusals:
@@ -54,7 +54,7 @@ def test_a_job_owns_its_folder_before_it_tokenises(jobs, monkeypatch):
             refusals.append(refusal("fit", *jobs["pairs"], "--trainer.default_root_dir", "run"))
         return prepare(*arguments)
 
-    monkeypatch.setattr(Cache, "prepare", meanwhile)
+    monkeypatch.setattr(CacheEntry, "prepare", meanwhile)
     fit("run", *jobs["text"], *NO_SAMPLES, *TABLE)
     assert "Another job is training in run" in refusals[1]
 

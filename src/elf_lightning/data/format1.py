@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from elf_lightning.data.formats import Format
+from elf_lightning.data.formats import SOURCE_IDS, TARGET_IDS, Format
 from elf_lightning.data.preparing.paragraphs import Part
 from elf_lightning.data.reading.folders import Listing, split_in
 from elf_lightning.data.reading.lines import read_documents, read_lines
-from elf_lightning.data.reading.records import SOURCE_IDS, TARGET_IDS
 from elf_lightning.data.reading.sources import Example
 from elf_lightning.data.reading.tables import TABLE_SUFFIXES, is_table
 from elf_lightning.runtime.errors import require

@@ -1,20 +1,23 @@
 """The rules that make rows of files. They are part of what a run stores, so a change needs a new version."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from elf_lightning.data.preparing.paragraphs import Part, document_parts
-from elf_lightning.data.reading import records
-from elf_lightning.data.reading.columns import has_columns, leaves
+from elf_lightning.data.reading.columns import has_columns, pick
 from elf_lightning.data.reading.folders import Listing, list_files
 from elf_lightning.data.reading.lines import aligned_lines, read_documents
-from elf_lightning.data.reading.sources import Example
+from elf_lightning.data.reading.sources import Example, pair
 from elf_lightning.data.reading.tables import is_table, read_table
 from elf_lightning.runtime.errors import ElfError, require
+from elf_lightning.runtime.nested import leaves
 from elf_lightning.tokenizer import Tokenizer
 
 TEXT_COLUMN = "text"
+#: The columns of the authors' tokenised sets.
+SOURCE_IDS, TARGET_IDS = "condition_input_ids", "input_ids"
 
 
 class Format:
@@ -62,19 +65,21 @@ class Format:
 
     def example(self, record: Mapping[str, Any], columns: Sequence[str], place: str) -> Example:
         try:
-            read = records.tokenised_example if self.is_tokenised(record, columns) else records.text_example
-            return read(record, columns, place)
+            if self.is_tokenised(record, columns):
+                return _tokenised_example(record, columns, place)
+            texts = pick(record, columns, place)
         except ElfError as error:
-            return records.flawed(error)
+            return Example("", "", flaw=str(error))
+        return Example("", texts[0]) if len(columns) == 1 else pair(texts[0], texts[1], place, place)
 
     def is_tokenised(self, record: Mapping[str, Any], columns: Sequence[str]) -> bool:
         """Whether to take the record's ids. They may be another tokenizer's, so the wanted text comes first."""
-        if records.TARGET_IDS not in record or has_columns(record, columns):
+        if TARGET_IDS not in record or has_columns(record, columns):
             return False
         if len(columns) == 2:
-            return records.SOURCE_IDS in record
+            return SOURCE_IDS in record
         # Beside the ids lies text under another name, which the user should be asked for.
-        return not any(isinstance(value, str) and " " in value for value in leaves(record).values())
+        return not any(isinstance(value, str) and " " in value for _, value in leaves(record))
 
     def ended(self, ids: list[int], eos: int) -> list[int]:
         """One side of a tokenised pair. The authors' recipe leaves out the EOS, which sampling adds."""
@@ -91,3 +96,15 @@ class Format:
             return min(whole, starts[-1]) if starts and examples > 1 else whole
         # A document is split only where it is too large to hold out, and those after it amount to little.
         return min(whole, finer) if whole > starts[0] and tokens - whole < most / 5 else whole
+
+
+def _tokenised_example(record: Mapping[str, Any], columns: Sequence[str], place: str) -> Example:
+    def ids(column: str) -> list[int]:
+        with suppress(KeyError, TypeError, ValueError):
+            if not isinstance(record[column], str):
+                return list(map(int, record[column]))
+        raise ElfError(f"{place}: '{column}' is not a list of token ids.")
+
+    if len(columns) == 1:
+        return Example("", "", ([], ids(TARGET_IDS)))
+    return Example(record.get("input") or "", record.get("target") or "", (ids(SOURCE_IDS), ids(TARGET_IDS)))

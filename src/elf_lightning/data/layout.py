@@ -7,10 +7,9 @@ import numpy as np
 import torch
 
 from elf_lightning.core.batch import Batch
-from elf_lightning.runtime.errors import require_at_least, require_within
+from elf_lightning.runtime.errors import require_at_least
 from elf_lightning.tokenizer import SpecialIds
 
-TEXT_LENGTH, PAIR_LENGTH = 1024, 128
 Ids = Sequence[int] | np.ndarray
 
 
@@ -28,12 +27,6 @@ class Layout:
     def __post_init__(self) -> None:
         require_at_least(2, length=self.length)
 
-    @staticmethod
-    def for_pairs(length: int, source_length: int | None, paper_outputs: bool = False) -> "Layout":
-        layout = Layout(length, length // 2 if source_length is None else source_length, paper_outputs)
-        require_within(1, length - 1, source_length=layout.source_length)
-        return layout
-
     @property
     def has_source(self) -> bool:
         return self.source_length > 0
@@ -42,14 +35,9 @@ class Layout:
     def task(self) -> str:
         return "pairs" if self.has_source else "text"
 
-    @property
-    def output_length(self) -> int:
-        """The room for an output after the longest source."""
-        return self.length - self.source_length
-
     def output(self, row: list[int], start: int) -> list[int]:
         """The part of a sampled row that is its output, given that its source ends at `start`."""
-        return row[start : start + self.output_length] if self.paper_outputs else row[start:]
+        return row[start : start + self.length - self.source_length] if self.paper_outputs else row[start:]
 
     def cut(self, source: Ids, target: Ids) -> tuple[Ids, Ids]:
         source = source[: self.source_length]

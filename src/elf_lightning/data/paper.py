@@ -4,12 +4,16 @@ from typing import Any
 
 from elf_lightning.data.format1 import Format1
 from elf_lightning.data.formats import Format
-from elf_lightning.data.modules import PairDataModule, TextDataModule
-from elf_lightning.data.reading.opening import Data
+from elf_lightning.data.modules import Data, PairDataModule, TextDataModule
 
 _OPENWEBTEXT = "Skylion007/openwebtext:plain_text@79d93d786212f7344586290adb811d4ae6a1762c"
 _WMT14 = "wmt/wmt14:de-en@b199e406369ec1b7634206d3ded5ba45de2fe696"
 _XSUM = "EdinburghNLP/xsum:default@7d4d486c2f8ef850b1a11aead99b894ff3dd7da9"
+
+
+def _named_arguments(variables: dict[str, Any]) -> dict[str, Any]:
+    """Of an `__init__` that only gives its base's arguments other defaults, from its `locals()`."""
+    return {name: value for name, value in variables.items() if name not in ("self", "kwargs", "__class__")}
 
 
 class OpenWebText(TextDataModule):
@@ -48,18 +52,7 @@ class WMT14(PairDataModule):
         lossless: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            train=train,
-            validation=validation,
-            test=test,
-            source_column=source_column,
-            target_column=target_column,
-            length=length,
-            source_length=source_length,
-            paper_outputs=paper_outputs,
-            lossless=lossless,
-            **kwargs,
-        )
+        super().__init__(**_named_arguments(locals()), **kwargs)
 
 
 class XSum(PairDataModule):
@@ -78,15 +71,4 @@ class XSum(PairDataModule):
         lossless: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            train=train,
-            validation=validation,
-            test=test,
-            source_column=source_column,
-            target_column=target_column,
-            length=length,
-            source_length=source_length,
-            paper_outputs=paper_outputs,
-            lossless=lossless,
-            **kwargs,
-        )
+        super().__init__(**_named_arguments(locals()), **kwargs)

@@ -3,12 +3,15 @@
 A variant is a mapping with a `class_path` beside the class's arguments, or that name alone.
 """
 
-from collections.abc import Iterator
+from functools import partial
 from typing import Any
+
+from elf_lightning.runtime import nested
 
 Settings = dict[str, Any]
 
 REPLACED_WHOLE = ("sweep", "test_sweep")
+leaves = partial(nested.leaves, whole=REPLACED_WHOLE)
 
 
 def nest(key: str, value: Any) -> Settings:
@@ -55,15 +58,6 @@ def without(settings: Settings, *keys: str) -> Settings:
         elif isinstance(settings.get(first), dict):
             settings = settings | {first: without(settings[first], rest)}
     return settings
-
-
-def leaves(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Every (dotted key, value) that is not itself a mapping of settings."""
-    for key, value in settings.items():
-        if isinstance(value, dict) and key not in REPLACED_WHOLE:
-            yield from leaves(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
 
 
 def differences(old: Settings, new: Settings) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from safetensors.torch import save
 
@@ -10,7 +11,7 @@ from elf_lightning.core.family import Family
 from elf_lightning.core.network import TokenNetwork
 from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.data.layout import Layout
-from elf_lightning.runtime.atomic import new_folder
+from elf_lightning.runtime.atomic import publish_folder
 from elf_lightning.runtime.errors import require
 from elf_lightning.settings.command import TRAINER_SETTINGS
 from elf_lightning.settings.mappings import Settings, leaves, lookup, merge, select, without
@@ -35,25 +36,29 @@ def export(
     command = weights.description.command.with_settings({})  # they name the data
     description = replace(weights.description, settings=_shareable(settings), command=command, **facts)  # type: ignore[arg-type]
     tensors = {name: tensor.contiguous() for name, tensor in (network.state_dict() | family.frozen_tensors()).items()}
-    with new_folder(folder) as unfinished:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as temporary:
+        unfinished = Path(temporary, "content")  # the temporary folder itself is closed to other users
+        unfinished.mkdir()
         (unfinished / TENSORS).write_bytes(save(tensors, metadata={"format": "pt"}))
         (unfinished / CONFIG).write_text(description.to_json() + "\n", encoding="utf-8")
         (unfinished / TOKENIZER).write_text(weights.tokenizer.definition, encoding="utf-8")
         (unfinished / "README.md").write_text(_model_card(description, layout, network), encoding="utf-8")
+        publish_folder(unfinished, folder)
 
 
 def _shareable(settings: Settings) -> Settings:
     """Without what says where the exporter's data lay. Only a local encoder's path stays: sampling needs it."""
-    kept = select(settings, "seed", "model", "data", "sampler", "evaluation", "distill", *TRAINER_SETTINGS)
+    shared = select(settings, "seed", "model", "data", "sampler", "evaluation", "distill", *TRAINER_SETTINGS)
     public: tuple[str, ...] = ("class_path", "_column")
     if lookup(settings, "evaluation.paper_system"):  # the paper's sets go by their hub names, with a revision
-        public += tuple(name for name, value in kept["data"].items() if "@" in str(value) and not _is_path(value))
+        public += tuple(name for name, value in shared["data"].items() if "@" in str(value) and not _is_path(value))
     private = {
-        name: None for name, value in kept["data"].items() if isinstance(value, str) and not name.endswith(public)
+        name: None for name, value in shared["data"].items() if isinstance(value, str) and not name.endswith(public)
     }
-    private |= {name: None for name in ("train", "validation", "test") if isinstance(kept["data"].get(name), list)}
-    judge = {"judge": None} if _is_path(lookup(kept, "evaluation.judge")) else {}
-    return without_own_metrics(merge(kept, {"data": private, "evaluation": judge}))
+    private |= {name: None for name in ("train", "validation", "test") if isinstance(shared["data"].get(name), list)}
+    judge = {"judge": None} if _is_path(lookup(shared, "evaluation.judge")) else {}
+    return without_own_metrics(merge(shared, {"data": private, "evaluation": judge}))
 
 
 def _is_path(value: object) -> bool:
@@ -62,8 +67,8 @@ def _is_path(value: object) -> bool:
 
 def _model_card(description: Description, layout: Layout, network: TokenNetwork) -> str:
     def listed(key: str) -> str:
-        own = leaves(lookup(description.settings, key) or {})
-        return ", ".join(f"{name} {value}" for name, value in own if isinstance(value, int | float))
+        settings = leaves(lookup(description.settings, key) or {})
+        return ", ".join(f"{name} {value}" for name, value in settings if isinstance(value, int | float))
 
     facts = {
         "Task": "a target from a source" if layout.has_source else "text, with or without a prompt",

@@ -5,14 +5,14 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from elf_lightning.data.formats import Format
 from elf_lightning.data.layout import Layout
 from elf_lightning.data.preparing.paragraphs import Part
-from elf_lightning.data.reading.sources import Example
+from elf_lightning.data.reading.sources import Example, Source
 from elf_lightning.runtime.errors import require
 from elf_lightning.tokenizer import SpecialIds, Tokenizer
 
@@ -31,10 +31,14 @@ class Encoded(NamedTuple):
 
 @dataclass(frozen=True)
 class Encoder:
-    name: str
+    source: Source
     tokenizer: Tokenizer
     layout: Layout
     format: Format
+
+    def fingerprint(self) -> list[Any]:
+        lengths = [self.layout.length, self.layout.source_length]
+        return [self.format.version, self.source.fingerprint(), lengths, self.tokenizer.fingerprint]
 
     def encode(self, examples: Iterable[Example], workers: int) -> Iterator[Encoded]:
         """Threads will do, since the tokenizer runs outside Python's lock, and none can outlive the job."""
@@ -88,7 +92,8 @@ class Encoder:
             self.tokenizer.special == _T5_SPECIAL
             and min(ids, default=0) >= 0
             and max(ids, default=0) < len(self.tokenizer),
-            f"{self.name} holds token ids that are not this tokenizer's. Only T5's are taken: give the text instead.",
+            f"{self.source.name} holds token ids that are not this tokenizer's. "
+            "Only T5's are taken: give the text instead.",
         )
         return ids
 

@@ -21,7 +21,6 @@ import numpy as np
 from elf_lightning.data.layout import Ids
 from elf_lightning.data.preparing.encoding import Encoded, Encoder
 from elf_lightning.data.preparing.overlap import hash_spans
-from elf_lightning.data.reading.sources import Source
 from elf_lightning.runtime.atomic import write_text
 from elf_lightning.runtime.errors import require
 from elf_lightning.runtime.limits import FLAWED_ROWS, FLAWED_SHARE
@@ -58,14 +57,11 @@ class _Progress:
 
 
 class Writer:
-    """Goes on from what an earlier attempt left in `folder`.
+    """Goes on from what an earlier attempt left in `folder`. `hold_out` is the cache entry's."""
 
-    Up to `hold_out` last examples are held out. None holds out all, for a split to score on.
-    """
-
-    def __init__(self, folder: Path, source: Source, encoder: Encoder, hold_out: int | None) -> None:
-        self.folder, self.source, self.encoder, self.hold_out = folder, source, encoder, hold_out
-        self.layout = encoder.layout
+    def __init__(self, folder: Path, encoder: Encoder, hold_out: int | None) -> None:
+        self.folder, self.encoder, self.hold_out = folder, encoder, hold_out
+        self.source, self.layout = encoder.source, encoder.layout
         self.dtype = np.dtype(np.uint16 if len(encoder.tokenizer) <= 2**16 else np.uint32)
         self.progress = _earlier_progress(folder, hold_out)
 

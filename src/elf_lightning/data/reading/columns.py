@@ -6,6 +6,7 @@ from typing import Any
 from elf_lightning.data.reading.lines import is_text, too_long
 from elf_lightning.runtime.errors import ElfError, require
 from elf_lightning.runtime.limits import ROW_CHARACTERS
+from elf_lightning.runtime.nested import leaves
 
 
 def fold(name: str) -> str:
@@ -24,16 +25,8 @@ def missing_column(place: str, wanted: str, present: Sequence[str]) -> ElfError:
     return ElfError(f"{place}: there is no column '{wanted}'. The columns are: {listed}.")
 
 
-def leaves(record: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """The record's values, with nested ones under dotted names."""
-    cells: dict[str, Any] = {}
-    for name, value in record.items():
-        cells |= leaves(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value}
-    return cells
-
-
 def has_columns(record: Mapping[str, Any], columns: Sequence[str]) -> bool:
-    return set(map(fold, columns)) <= set(map(fold, leaves(record)))
+    return set(map(fold, columns)) <= {fold(name) for name, _ in leaves(record)}
 
 
 def as_record(item: Any, columns: Sequence[str], place: str) -> Mapping[str, Any]:
@@ -48,7 +41,7 @@ def as_record(item: Any, columns: Sequence[str], place: str) -> Mapping[str, Any
 
 def pick(record: Mapping[str, Any], columns: Sequence[str], place: str) -> list[str]:
     """The text in each column. A dot reaches into a nested column. Null and mere white space are empty."""
-    cells, texts = leaves(record), []
+    cells, texts = dict(leaves(record)), []
     for column in columns:
         name = column if column in cells else match(list(cells), column, place)
         if name is None:

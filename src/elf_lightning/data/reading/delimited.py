@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 from elf_lightning.data.reading.columns import fold, match, missing_column
 from elf_lightning.data.reading.lines import read_lines, suffix_of, too_long
@@ -14,18 +13,12 @@ from elf_lightning.runtime.limits import ROW_CHARACTERS
 
 _HEADER_WITHIN = 50  # lines: room for a title and notes above the header
 _NO_DELIMITER = "\udfff"  # half of a surrogate pair, which no text holds
+#: Its line, the delimiter and the names. In a file without a header the line is 0, and the names are 1, 2 and so on.
+_Header = tuple[int, str, list[str]]
 
 
 class _BrokenQuotes(ElfError):
     pass
-
-
-class _Header(NamedTuple):
-    """`line` is 0 in a file without a header, whose columns are named 1, 2 and so on."""
-
-    line: int
-    delimiter: str
-    names: list[str]
 
 
 def read_delimited(path: Path, columns: Sequence[str]) -> Iterator[tuple[str, dict[str, str]]]:
@@ -73,7 +66,7 @@ def _find_header(path: Path, columns: Sequence[str]) -> _Header:
         for delimiter in _delimiters(path):
             cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
             if wanted <= set(map(fold, cells)) and (not by_number or all(map(str.isdecimal, filter(None, cells)))):
-                return _Header(number, delimiter, cells)
+                return number, delimiter, cells
             if any(cells):
                 candidates.append((number, [cell for cell in cells if cell]))
         if by_number and candidates:  # further down, numbers are data
@@ -107,7 +100,7 @@ def _numbered_header(path: Path, columns: Sequence[str]) -> _Header:
         widths = [len(row) for row in rows if "".join(row).strip()]
         if widths and widths[0] >= max(numbers):
             even = widths.count(widths[0]) / len(widths)
-            choices.append(((even, widths[0] > 1), _Header(0, delimiter, [str(i + 1) for i in range(widths[0])])))
+            choices.append(((even, widths[0] > 1), (0, delimiter, [str(i + 1) for i in range(widths[0])])))
     require(choices, f"{path} has no column {max(numbers)}: its first row has fewer cells.")
     return max(choices, key=lambda choice: choice[0])[1]
 

@@ -13,8 +13,7 @@ from elf_lightning.data.formats import Format
 from elf_lightning.data.reading.columns import as_record, checked
 from elf_lightning.data.reading.folders import DATA_SUFFIXES, choose_split, glob_matches, is_glob, split_in
 from elf_lightning.data.reading.lines import require_file, suffix_of
-from elf_lightning.data.reading.records import flawed, pair
-from elf_lightning.data.reading.sources import Example, Source
+from elf_lightning.data.reading.sources import Example, Source, pair
 from elf_lightning.data.reading.tables import read_table
 from elf_lightning.runtime.errors import ElfError, first_line, require
 
@@ -31,7 +30,7 @@ def _as_text(example: Example, source_place: str, target_place: str) -> Example:
     try:
         checked(example.source, source_place), checked(example.target, target_place)
     except ElfError as error:
-        return flawed(error)
+        return Example("", "", flaw=str(error))
     return example
 
 

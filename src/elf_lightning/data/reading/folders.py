@@ -68,14 +68,11 @@ def list_files(path: Path, pairs: bool) -> Listing:
         is_wanted = entry in matched or (suffix_of(entry) in suffixes and not name.startswith("."))
         return is_wanted and entry.is_file() and not describes
 
-    files, skipped = [], []
-    real: set[Path] = set()
-    for entry in entries:
-        if is_data(entry) and entry.resolve() not in real:  # a link may lead to a file that is read anyway
-            files.append(entry)
-            real.add(entry.resolve())
-        else:
-            skipped.append(entry)
+    by_target: dict[Path, Path] = {}
+    for entry in filter(is_data, entries):
+        by_target.setdefault(entry.resolve(), entry)  # a link may lead to a file that is read anyway
+    files = list(by_target.values())
+    skipped = sorted(set(entries) - set(files))
     notes = [f"Skipped in {path}: {_some(skipped, top)}."] if skipped else []
     require(files, " ".join([f"{path} holds no data: no file that ends in {', '.join(suffixes)}.", *notes]))
     return _by_split(files, top, notes)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from huggingface_hub import HfApi, errors
 from lightning.pytorch.utilities import rank_zero_info
@@ -21,33 +21,19 @@ from elf_lightning.runtime.atomic import write_text
 from elf_lightning.runtime.errors import ElfError, first_line, require
 from elf_lightning.runtime.hub import find_cause, is_outage, limit_waiting
 
-_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::([^@#]+))?(?:@([^#]+))?(?:#(.+))?")
+#: `owner/name[:config][@revision][#split]`
+HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::([^@#]+))?(?:@([^#]+))?(?:#(.+))?")
 _COMMIT = re.compile(r"[0-9a-f]{40}")
-_Shard = Callable[[], Iterator[Example]]
-
-
-class HubName(NamedTuple):
-    """`owner/name[:config][@revision][#split]`."""
-
-    repository: str
-    config: str | None
-    revision: str | None
-    split: str | None
-
-    @staticmethod
-    def parse(name: str) -> "HubName | None":
-        parts = _NAME.fullmatch(name)
-        return HubName(*parts.groups()) if parts else None
 
 
 class HubSource(Source):
-    """`commits` is the folder that remembers each set's latest commit, for when the hub is out of reach."""
+    """`name` is a match of `HUB_NAME`. The folder `commits` remembers each set's latest commit, for an outage."""
 
-    def __init__(self, name: HubName, split: str, columns: Sequence[str], format: Format, commits: Path) -> None:
-        self.name, self.config, self.revision, stated_split = name
+    def __init__(self, name: re.Match[str], split: str, columns: Sequence[str], format: Format, commits: Path) -> None:
+        self.name, self.config, self.revision, stated_split = name.groups()
         self.split, self.is_split_stated = stated_split or split, stated_split is not None
         self.columns, self.format = columns, format
-        self._remembered = commits / hashlib.sha256(repr((*name[:3], self.split)).encode()).hexdigest()[:24]
+        self._remembered = commits / hashlib.sha256(repr((*name.groups()[:3], self.split)).encode()).hexdigest()[:24]
 
     @property
     def protocol_name(self) -> str:
@@ -76,13 +62,10 @@ class HubSource(Source):
                 write_text(self._remembered, commit)
         return commit
 
-    def examples(self) -> Iterator[Example]:
-        return (example for shard in self.shards(0) for example in shard)
-
     def shards(self, first: int) -> Iterator[Iterator[Example]]:
         return map(self._patiently, list(self._patiently(self.open_shards))[first:])
 
-    def open_shards(self) -> Iterator[_Shard]:
+    def open_shards(self) -> Iterator[Callable[[], Iterator[Example]]]:
         """For each file of the split, a function that reads it."""
         import datasets
 

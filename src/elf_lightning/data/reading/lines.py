@@ -4,6 +4,7 @@ import io
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -112,15 +113,8 @@ def read_documents(path: Path, whole_file: bool) -> Iterator[tuple[int, str]]:
 
 
 def _has_blocks(path: Path) -> bool:
-    seen_text = seen_gap = False
-    for line in read_parts(path):
-        if line.isspace():
-            seen_gap = seen_text
-        elif seen_gap:
-            return True
-        else:
-            seen_text = True
-    return False
+    blocks = (lines for is_blank, lines in groupby(read_parts(path), str.isspace) if not is_blank)
+    return len(list(islice(blocks, 2))) == 2
 
 
 def json_line(record: dict[str, Any]) -> str:

@@ -17,6 +17,14 @@ class Example(NamedTuple):
     flaw: str = ""
 
 
+def pair(source: str, target: str, source_place: str, target_place: str) -> Example:
+    """A pair with one empty side is flawed. One with two is a blank row."""
+    if bool(source) == bool(target):
+        return Example(source, target)
+    flaw = f"{source_place}: the source is missing." if target else f"{target_place}: the target is missing."
+    return Example(source, target, flaw=flaw)
+
+
 class Source:
     """Examples with a name, and a fingerprint that changes whenever they do."""
 
@@ -30,6 +38,7 @@ class Source:
         raise NotImplementedError
 
     def examples(self) -> Iterator[Example]:
+        """All of them. A source that overrides `shards` needs none."""
         raise NotImplementedError
 
     def shards(self, first: int) -> Iterator[Iterator[Example]]:
