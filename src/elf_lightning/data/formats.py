@@ -107,4 +107,6 @@ def _tokenised_example(record: Mapping[str, Any], columns: Sequence[str], place:
 
     if len(columns) == 1:
         return Example("", "", ([], ids(TARGET_IDS)))
-    return Example(record.get("input") or "", record.get("target") or "", (ids(SOURCE_IDS), ids(TARGET_IDS)))
+    source, target = record.get("input") or "", record.get("target") or ""
+    require(isinstance(source, str) and isinstance(target, str), f"{place}: 'input' and 'target' must hold text.")
+    return Example(source, target, (ids(SOURCE_IDS), ids(TARGET_IDS)))

@@ -162,6 +162,12 @@ def test_text_comes_before_another_tokenizers_ids():
         TextDataModule(jsonl([{"input_ids": [101, 2023]}]), tokenizer="openai-community/gpt2").rows("train")
 
 
+def test_a_tokenised_pair_whose_reference_is_no_text_is_named():
+    row = {"condition_input_ids": [5], "input_ids": [6], "target": ["one", "another"]}
+    with pytest.raises(ElfError, match="line 1: 'input' and 'target' must hold text"):
+        PairDataModule(jsonl([row])).rows("train")
+
+
 def save_tokenised(name, pairs, end=()):
     encode = PairDataModule().tokenizer.encode
     rows = [{"input": source, "target": target} for source, target in pairs]
