@@ -52,9 +52,9 @@ class Healer:
         return {token: i for i, token in enumerate(self.network.token_ids.tolist()) if token < len(self.tokenizer)}
 
     def open_end(self, prompt: Prompt | None) -> OpenEnd | None:
-        if prompt is None or prompt.template.ends:
+        if prompt is None or prompt.ends:
             return None
-        text, ids, texts = prompt.template.texts[-1], prompt.ids[-1], self.tokenizer.token_texts
+        text, ids, texts = prompt.texts[-1], prompt.ids[-1], self.tokenizer.token_texts
         if text.endswith(" ") and len(prompt.row()) + 1 < self.layout.length:
             stem, typed, last = prompt, " ", None
         elif ids and (spelled := texts[ids[-1]].lstrip(" ")) and text.endswith(spelled):

@@ -209,7 +209,7 @@ class Pipeline:
             return [Request()] * count
         requests = Request.all_of(texts, self.tokenizer, self.layout, rewrite)
         require(
-            self.family.fills_gaps or all(not r.prompt or r.prompt.template.is_prefix for r in requests),
+            self.family.fills_gaps or all(not r.prompt or r.prompt.is_prefix for r in requests),
             f"{self.family.name} models write from left to right: they continue a prompt, but cannot fill a gap.",
         )
         return requests

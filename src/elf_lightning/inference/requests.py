@@ -79,7 +79,7 @@ class RequestRows:
         self.batch: Batch = layout.batch(rows, indices, indices, tokenizer.special)
         for i, request in enumerate(requests):
             if prompt := request.prompt:
-                row = prompt.row() + [tokenizer.special.eos] * prompt.template.ends
+                row = prompt.row() + [tokenizer.special.eos] * prompt.ends
                 places = [at for at, token in enumerate(row) if token is not None]
                 self.batch.tokens[i, places] = torch.tensor([row[at] for at in places], dtype=torch.long)
                 self.batch.is_source[i, places] = self.batch.is_valid[i, places] = True

@@ -69,10 +69,9 @@ def _shown(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Prompt:
+class Prompt(Template):
     """A template with the token ids of its texts."""
 
-    template: Template
     ids: list[list[int]]
 
     @staticmethod
@@ -88,34 +87,34 @@ class Prompt:
             f"The prompt {_shown(text)} leaves no room: it has {given:,} tokens"
             f"{f' and gaps of {most:,}' if most else ''}, and the model's rows have {length:,}.",
         )
-        return Prompt(template, ids)
+        return Prompt(template.texts, template.gaps, template.ends, ids)
 
     def with_gaps_drawn(self, rng: np.random.Generator) -> "Prompt":
         """The prompt of one sample, in which each gap has one length."""
-        lengths = [int(rng.integers(low, high + 1)) for low, high in self.template.gaps]
-        return replace(self, template=replace(self.template, gaps=[(length, length) for length in lengths]))
+        lengths = [int(rng.integers(low, high + 1)) for low, high in self.gaps]
+        return replace(self, gaps=[(length, length) for length in lengths])
 
     def extended(self, text: str, token: int) -> "Prompt":
-        *texts, last = self.template.texts
-        return Prompt(replace(self.template, texts=[*texts, last + text]), [*self.ids[:-1], [*self.ids[-1], token]])
+        *texts, last = self.texts
+        return replace(self, texts=[*texts, last + text], ids=[*self.ids[:-1], [*self.ids[-1], token]])
 
     def row(self) -> list[int | None]:
         """The given ids, and None where the model writes."""
         row: list[int | None] = [*self.ids[0]]
-        for (_, length), ids in zip(self.template.gaps, self.ids[1:], strict=True):
+        for (_, length), ids in zip(self.gaps, self.ids[1:], strict=True):
             row += [None] * length + ids
         return row
 
     def text(self, tokens: list[int], tokenizer: Tokenizer, paper_style: bool) -> str:
         """The user's own characters, with what the model wrote between and after them."""
-        template, eos = self.template, tokenizer.special.eos
-        text, start, end = template.texts[0], len(self.ids[0]), len(self.ids[0])
-        for (_, length), typed, ids in zip(template.gaps, template.texts[1:], self.ids[1:], strict=True):
+        eos = tokenizer.special.eos
+        text, start, end = self.texts[0], len(self.ids[0]), len(self.ids[0])
+        for (_, length), typed, ids in zip(self.gaps, self.texts[1:], self.ids[1:], strict=True):
             end += length
             if typed:  # gaps that touch are one span
                 span, end = tokens[start:end], end + len(ids)
                 written = without_nul(tokenizer.continuation(text, span, paper_style))
                 text += (written.rstrip(" ") if typed.startswith(" ") else written) + typed
                 start = start + span.index(eos) if eos in span and not ids else end  # only given tokens outlast an EOS
-        rest = tokens[start : end if template.ends else None]
+        rest = tokens[start : end if self.ends else None]
         return text + without_nul(tokenizer.continuation(text, rest, paper_style))
