@@ -10,7 +10,7 @@ from elf_lightning.commands.parser import WEIGHTS_HELP, Parser
 from elf_lightning.core.family import Family
 from elf_lightning.core.rounds import Rounds
 from elf_lightning.core.sampling import BaseSampler
-from elf_lightning.data.modules import RowDataModule
+from elf_lightning.data.loading import RowDataModule
 from elf_lightning.settings.classes import load_shipped, parameters
 from elf_lightning.settings.files import known_experiments, to_yaml
 from elf_lightning.settings.flags import read_flag

@@ -16,7 +16,7 @@ from elf_lightning.core.family import Family
 from elf_lightning.core.losses import Losses, has_terms, mean_loss, stacked, total, unstacked, weights_of
 from elf_lightning.core.network import TokenNetwork
 from elf_lightning.core.sampling import BaseSampler
-from elf_lightning.data.modules import RowDataModule
+from elf_lightning.data.loading import RowDataModule
 from elf_lightning.layers.compilation import accelerate, blocks_of
 from elf_lightning.runtime.errors import ElfError, require, require_positive
 from elf_lightning.runtime.threads import spin_briefly

@@ -6,7 +6,7 @@ from torch import Tensor
 from elf_lightning.core.family import Family
 from elf_lightning.core.network import TOKEN_IDS, TokenNetwork
 from elf_lightning.core.randomness import seeded
-from elf_lightning.data.modules import RowDataModule
+from elf_lightning.data.loading import RowDataModule
 from elf_lightning.layers.blocks import Stack
 from elf_lightning.runtime.errors import require, require_at_least
 from elf_lightning.settings.mappings import lookup

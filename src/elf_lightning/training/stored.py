@@ -16,7 +16,7 @@ from elf_lightning.core.randomness import seeded
 from elf_lightning.core.ranks import rank_and_count
 from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.data.layout import Layout
-from elf_lightning.data.modules import RowDataModule
+from elf_lightning.data.loading import RowDataModule
 from elf_lightning.runtime.configurable import Configurable
 from elf_lightning.runtime.errors import ElfError, require, require_at_least
 from elf_lightning.settings.classes import name_of, parameters

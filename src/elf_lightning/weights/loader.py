@@ -115,7 +115,7 @@ def _read_checkpoint(name: str, path: Path, configs: Sequence[str], raw: bool) -
         f"{name} is in the authors' format, which does not say what model it holds. Add the experiment that "
         "describes it, such as --config owt/elf_b.",
     )
-    from elf_lightning.data.modules import RowDataModule  # it imports Lightning, which generating does not need
+    from elf_lightning.data.loading import RowDataModule  # it imports Lightning, which generating does not need
 
     load_shipped()
     recipe = Recipe([release] if release else configs, list(leaves(authors.SETTINGS)))
