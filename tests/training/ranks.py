@@ -5,12 +5,20 @@ import os
 from functools import partial
 
 from lightning.pytorch.utilities import rank_zero_only
+from torch import distributed
 
 from tests.running import elf, free_port
 
 
+def leave_process_group():
+    """An earlier test may have left one behind. A fork would inherit it without its threads, and hang."""
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
+
+
 def on_two_ranks(*arguments):
     """As if torchrun had started them."""
+    leave_process_group()
     rank = partial(_rank, [*arguments, "--trainer.devices", 2], free_port())
     processes = [multiprocessing.get_context("fork").Process(target=rank, args=(number,)) for number in (0, 1)]
     for process in processes:
