@@ -196,6 +196,7 @@ def test_a_signal_saves_the_run_and_stops_the_set():
         ("runs: {a: generate}", "begin with fit"),
         ("runs: {a: distill --weights @b, b: fit}", "@b is no earlier run"),
         ("runs: {a: fit --seed 3}", "sets --seed itself"),
+        ("runs: {a: fit --seed_everything=3}", "sets --seed_everything=3 itself"),
         ("runs: {a: fit 'open}", "No closing quotation"),
         ("runs: {a: fit}\nseeds: [1, 1]", "different whole numbers"),
         ("runs: {a: fit}\nseed: 1", "has 'seed'"),
@@ -204,6 +205,14 @@ def test_a_signal_saves_the_run_and_stops_the_set():
 def test_a_bad_set_is_refused_before_anything_runs(text, cause):
     Path("bad.yaml").write_text(text)
     assert cause in refusal("compare", "bad.yaml") and not Path("runs").exists()
+
+
+def test_weights_may_follow_an_equals_sign_and_no_flag_gives_all_runs_one_seed(capsys):
+    write_set({"base": FIT, "other": [FIT, "validate --weights=elsewhere", "test --weights=@base"]})
+    elf("compare", "mine.yaml", "--dry_run")
+    scoring = [shlex.split(line)[2:-2] for line in capsys.readouterr().out.splitlines()[2:]]
+    assert scoring == [["--weights", "elsewhere"], ["--weights", str(BASE)]]
+    assert "Use --seeds" in refusal("compare", "mine.yaml", "--dry_run", "--seed_everything", 3)
 
 
 @pytest.mark.parametrize("name", known_sets())

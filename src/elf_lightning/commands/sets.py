@@ -13,6 +13,7 @@ from elf_lightning.settings.files import PRESETS, read_yaml
 _SETS = PRESETS / "sets"
 TRAINING, SCORING = ("fit", "distill"), ("validate", "test")
 _FOLDER = "--trainer.default_root_dir"
+_SET_BY_COMPARE = ("--seed", "--seed_everything", _FOLDER)
 
 
 class SeededRun(NamedTuple):
@@ -34,7 +35,7 @@ class ExperimentSet:
     def over_seeds(self, output: Path, flags: Sequence[str]) -> Iterator[SeededRun]:
         """Seed by seed, so that a set that is stopped early has every run once."""
         for flag in flags:
-            require(flag.split("=")[0] not in ("--seed", _FOLDER), f"Use --seeds and --output in place of {flag}.")
+            require(flag.split("=")[0] not in _SET_BY_COMPARE, f"Use --seeds and --output in place of {flag}.")
         for seed in self.seeds:
             folders = {f"@{name}": output / name / f"seed-{seed}" for name in self.runs}
             for name, lines in self.runs.items():
@@ -79,7 +80,7 @@ def read_set(name: str, seeds: list[int] | None = None) -> ExperimentSet:
             require(line[:1] and line[0] in TRAINING + SCORING, f"{where}: begin with fit, distill, validate or test.")
             for word in line + shared:
                 require(word[:1] != "@" or word[1:] in runs, f"{where}: {word} is no earlier run of this set.")
-                require(word.split("=")[0] not in ("--seed", _FOLDER), f"{where}: `elf compare` sets {word} itself.")
+                require(word.split("=")[0] not in _SET_BY_COMPARE, f"{where}: `elf compare` sets {word} itself.")
         runs[str(run)] = [line + shared for line in lines]
     return ExperimentSet(runs, seeds)
 
@@ -87,6 +88,7 @@ def read_set(name: str, seeds: list[int] | None = None) -> ExperimentSet:
 def _words(line: Any, where: str) -> list[str]:
     require(isinstance(line, str), f"{where}: a command is one text. If it holds a colon, put it in quotes.")
     try:
-        return shlex.split(" ".join(line.split()))  # also at the no-break spaces of a pasted command
+        words = shlex.split(" ".join(line.split()))  # also at the no-break spaces of a pasted command
     except ValueError as error:
         raise ElfError(f"{where}: {error}.") from error
+    return [part for word in words for part in (word.split("=", 1) if word.startswith("--weights=") else [word])]
