@@ -11,9 +11,8 @@ from jsonargparse import Namespace
 from elf_lightning.commands import quiet_transformers
 from elf_lightning.commands.parser import Parser
 from elf_lightning.evaluation.metrics.marks import marks
-from elf_lightning.evaluation.metrics.mauve import FEWEST_TEXTS
 from elf_lightning.evaluation.metrics.references import against_references
-from elf_lightning.evaluation.metrics.scores import GPT2_LARGE, Figures
+from elf_lightning.evaluation.metrics.scores import GPT2_LARGE, MAUVE_TEXTS, Figures
 from elf_lightning.evaluation.outputs import Scorer, aligned, in_rows_of, read_column
 from elf_lightning.runtime.errors import require
 
@@ -71,7 +70,7 @@ def _figures(options: Namespace) -> Figures:
     figures |= scorer.score(texts) | ({"judge": judge} if judge else {}) | {"samples": len(texts)}
     if real:
         if judge and "mauve" not in figures:
-            warnings.warn(f"MAUVE needs {FEWEST_TEXTS} outputs and {FEWEST_TEXTS} real texts, or more.", stacklevel=1)
+            warnings.warn(f"MAUVE needs {MAUVE_TEXTS} outputs and {MAUVE_TEXTS} real texts, or more.", stacklevel=1)
         found = marks(figures, scorer.real)
         figures |= {"mauve": figures.get("mauve"), "collapsed": bool(found), "marks": found, "real": scorer.real}
     return figures

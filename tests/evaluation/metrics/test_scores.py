@@ -1,6 +1,8 @@
 import json
 import math
 import random
+import subprocess
+import sys
 import tracemalloc
 import unicodedata
 from pathlib import Path
@@ -272,3 +274,10 @@ def test_outputs_meet_their_references_by_source_where_both_files_name_it(capsys
     cut = [row | {"source": "Satz"} for row in outputs]  # as a run's own samples may show them
     assert score(capsys, write("cut.jsonl", cut), *references)["bleu"] == pytest.approx(100)
     assert "no output for the source 'Satz 0'" in refusal("score", write("a.jsonl", outputs[1:] + cut[:1]), *references)
+
+
+def test_scoring_against_references_does_not_wait_for_torch():
+    Path("lines.txt").write_text("the dog sleeps under the tree\n")
+    script = "import sys, elf_lightning.commands.cli as cli; cli.run(sys.argv[1:]); assert 'torch' not in sys.modules"
+    printed = subprocess.check_output([sys.executable, "-c", script, "score", "lines.txt", "--references", "lines.txt"])
+    assert json.loads(printed)["chrf"] == 100

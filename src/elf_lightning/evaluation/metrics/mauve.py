@@ -10,8 +10,6 @@ from torch.nn import functional as F
 
 from elf_lightning.evaluation.metrics.scores import MAUVE_SCALING
 
-#: With fewer texts on either side, there are too few clusters to say anything.
-FEWEST_TEXTS = 32
 SEEDS = 5
 _TEXTS_PER_CLUSTER, _EXPLAINED_VARIANCE, _RESTARTS, _ITERATIONS, _MIXTURES = 10, 0.9, 5, 500, 25
 #: Unit vectors that lie closer are the same text, which was only rounded differently in another batch.

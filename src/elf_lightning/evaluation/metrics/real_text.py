@@ -5,8 +5,8 @@ from statistics import fmean
 
 import numpy as np
 
-from elf_lightning.evaluation.metrics import mauve, scores
-from elf_lightning.evaluation.metrics.scores import FEATURE_TOKENS, MAUVE_SCALING, Figures, TextScore
+from elf_lightning.evaluation.metrics import scores
+from elf_lightning.evaluation.metrics.scores import FEATURE_TOKENS, MAUVE_SCALING, MAUVE_TEXTS, Figures, TextScore
 from elf_lightning.evaluation.metrics.self_bleu import self_bleu
 
 _SELF_BLEU_TEXTS = 1000
@@ -36,7 +36,9 @@ class RealTextReference:
 
     def score(self, texts: Sequence[str], judged: Sequence[TextScore | None]) -> Figures:
         figures, features = self._of_one_set(texts, judged), [score.features for score in judged if score]
-        if min(len(features), len(self._features)) >= mauve.FEWEST_TEXTS:
+        if min(len(features), len(self._features)) >= MAUVE_TEXTS:
+            from elf_lightning.evaluation.metrics import mauve  # it needs torch, which BLEU and ROUGE can do without
+
             figures["mauve"], figures["mauve_spread"] = mauve.mauve(np.stack(self._features), np.stack(features))
             counts = f"samples:{len(features)}|real:{len(self._features)}"
             clustering = f"scaling:{MAUVE_SCALING}|seeds:{mauve.SEEDS}"

@@ -13,6 +13,8 @@ GPT2_LARGE = "openai-community/gpt2-large"
 #: MAUVE sees a text up to here. Longer texts are all cut in mid-sentence, so how they end cannot tell them apart.
 FEATURE_TOKENS = 512
 MAUVE_SCALING = 5
+#: With fewer texts on either side, MAUVE has too few clusters to say anything.
+MAUVE_TEXTS = 32
 Figures = dict[str, Any]
 LABELS = {
     "gen_ppl": "Gen. PPL",
