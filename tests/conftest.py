@@ -91,4 +91,4 @@ def runs(jobs, own_cache, tmp_path_factory):
 def no_pictures(monkeypatch):
     """Drawing takes most of a small evaluation's time."""
     monkeypatch.setattr("elf_lightning.evaluation.reports.plots.draw", lambda _: {})
-    monkeypatch.setattr("elf_lightning.callbacks.reporting.show_overview", lambda *_: None)
+    monkeypatch.setattr("elf_lightning.callbacks.dashboard.show_overview", lambda *_: None)

@@ -1,4 +1,4 @@
-"""What TensorBoard opens on. It sorts its groups of cards by name, and unfolds the first ones."""
+"""What the loggers show of an evaluation."""
 
 import textwrap
 import warnings
@@ -7,12 +7,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from matplotlib.figure import Figure
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 
+from elf_lightning.evaluation.examples import Record
 from elf_lightning.evaluation.reports import plots
+from elf_lightning.evaluation.reports.markup import Table
 from elf_lightning.evaluation.reports.report import Report
+from elf_lightning.evaluation.reports.tables import points_table
 
 _LOSSES = {"train/loss": "Overview/3 training loss", "validation/loss": "Overview/4 validation loss"}
 _LINES, _CHARACTERS = 13, 56
@@ -27,12 +30,50 @@ class Dashboard(TensorBoardLogger):
         )
 
 
-def show_overview(logger: TensorBoardLogger, report: Report, samples: Sequence[str]) -> None:
+def log_evaluation(
+    loggers: Sequence[Logger], report: Report, section: str, figures: dict[str, Figure], shown: dict[str, list[Record]]
+) -> None:
+    """Every logger gets the numbers. TensorBoard also gets the plots, the table and some samples."""
+    default, headline = report.points[0], {report.quality, "gen_ppl", report.entropy}
+    scalars = {f"{section}/{name}": value for name, value in default.figures.items()}
+    scalars[f"{section}/collapsed"] = float(default.collapsed)
+    scalars |= {f"cost/{name}": value for name, value in report.cost.items() if value}
+    for point in report.points[1:]:
+        for name in headline & point.figures.keys():
+            scalars[f"{section}_sweep/{name}/{report.label(point)}"] = point.figures[name]
+    texts = {"table": points_table(report).markdown()}
+    texts |= {label: _samples_table(records) for label, records in shown.items()}
+    for logger in loggers:
+        logger.log_metrics(scalars, report.step)
+        logger.save()
+        if isinstance(logger, TensorBoardLogger):
+            if section == "samples":
+                show_overview(logger, report, next(iter(shown.values())))
+            show(logger, section, figures, texts, report.step)
+
+
+def show(logger: TensorBoardLogger, section: str, figures: dict[str, Figure], texts: dict[str, str], step: int) -> None:
+    for name, figure in figures.items():
+        logger.experiment.add_figure(f"{section}/{name}", figure, step, close=False)
+    for name, text in texts.items():
+        logger.experiment.add_text(f"{section}/{name}", text, step)
+    logger.experiment.flush()
+
+
+def _samples_table(records: list[Record]) -> str:
+    columns = {"source": "Source", "generated": "Output", "reference": "Reference"}
+    columns = columns if "source" in records[0] else {"generated": "Sample"}
+    rows = [[str(record["id"]), *(record[key] for key in columns)] for record in records]
+    return Table(["№", *columns.values()], rows).markdown()
+
+
+def show_overview(logger: TensorBoardLogger, report: Report, records: list[Record]) -> None:
+    """What TensorBoard opens on. It sorts its groups of cards by name, and unfolds the first ones."""
     writer, point = logger.experiment, report.points[0]
     writer.add_figure("Overview/1 frontier", plots.thumbnail(report, _card()), report.step, close=False)
     with warnings.catch_warnings():  # the Text tab has the samples in any script
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-        writer.add_figure("Overview/2 samples", _picture(samples), report.step, close=False)
+        writer.add_figure("Overview/2 samples", _picture(records), report.step, close=False)
     for number, name in enumerate((report.quality, report.entropy), 5):
         if name in point.figures:
             writer.add_scalar(f"Overview/{number} {name}", point.figures[name], report.step)
@@ -53,13 +94,12 @@ def _card() -> Figure:
     return Figure(figsize=(4.2, 2.4), dpi=88, layout="constrained")
 
 
-def _picture(samples: Sequence[str]) -> Figure:
+def _picture(records: list[Record]) -> Figure:
     """The tab that TensorBoard opens on shows images, but no text."""
-    parts = [
-        textwrap.wrap(sample[:1000], _CHARACTERS, max_lines=5, placeholder=" …") or ["(empty)"] for sample in samples
-    ]
     lines: list[str] = []
-    for part in parts:
+    for record in records:
+        sample = " → ".join(record[key] for key in ("source", "generated") if key in record)
+        part = textwrap.wrap(sample[:1000], _CHARACTERS, max_lines=5, placeholder=" …") or ["(empty)"]
         if len(lines) + len(part) <= _LINES:
             lines += [*part, ""]
     figure = _card()

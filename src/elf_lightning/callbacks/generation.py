@@ -1,6 +1,5 @@
 """Sampling from the EMA while training, validating and testing."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -15,25 +14,21 @@ from elf_lightning.callbacks.stopping import signals
 from elf_lightning.core.ranks import gather_or_raise
 from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.evaluation import sweep
-from elf_lightning.evaluation.evaluator import Evaluator, RealText, Record
-from elf_lightning.evaluation.examples import Examples, copy_finder, trained_share
+from elf_lightning.evaluation.evaluator import Evaluator
+from elf_lightning.evaluation.examples import Examples, Record
 from elf_lightning.evaluation.metrics.judge import Judge
+from elf_lightning.evaluation.metrics.real_text import RealTextReference
 from elf_lightning.evaluation.metrics.scores import GPT2_LARGE, LABELS
-from elf_lightning.evaluation.reports import published
-from elf_lightning.evaluation.reports.formats import scoring_of
 from elf_lightning.evaluation.reports.report import Protocol, Report
 from elf_lightning.evaluation.sweep import Sweep
 from elf_lightning.inference.templates import Template
 from elf_lightning.runtime.configurable import Configurable
 from elf_lightning.runtime.errors import ElfError, require, require_at_least
-from elf_lightning.settings.classes import name_of
-from elf_lightning.settings.mappings import lookup, without
+from elf_lightning.settings.mappings import without
 from elf_lightning.settings.slots import describe
 from elf_lightning.training.module import LanguageModel, language_model
 from elf_lightning.weights import checkpoints
 from elf_lightning.weights.description import without_own_metrics
-from elf_lightning.weights.fingerprint import Fingerprint, digest, files_digest, training_of
-from elf_lightning.weights.model import tensors_digest
 
 _FOR_PAIRS = ("bleu", "bleu_cased", "chrf", "rouge1", "rouge2", "rougeL")
 _FOR_TEXT = ("mauve", "self_bleu", "copied")
@@ -88,7 +83,7 @@ class Generation(Configurable, Callback):
         self.every_n_steps, self.seeds, self.batch_size = every_n_steps, seeds, batch_size
         self.counts = {"validation": num_samples, "test": test_samples}
         self.sweeps = {"validation": sweep or {}, "test": test_sweep or {}}
-        self._judge_name, self._quality, self.paper_system = judge, quality, paper_system
+        self._judge_name, self._quality_name, self.paper_system = judge, quality, paper_system
         self.metrics, self.prompt_tokens = metrics or {}, prompt_tokens
         self.prompts = {prompt: Template.parse(prompt) for prompt in prompts or ()}
         self.judge: Judge | None = None
@@ -96,7 +91,7 @@ class Generation(Configurable, Callback):
         self.shown: list[Record] = []
         self.folder: Path | None = None  # of the latest evaluation
         self._tried_step: int | None = None
-        self._real: dict[Protocol, RealText] = {}
+        self._real: dict[Protocol, RealTextReference] = {}
 
     def judge_name(self, has_source: bool) -> str | None:
         return self._judge_name if self._judge_name != "auto" else None if has_source else GPT2_LARGE
@@ -105,71 +100,54 @@ class Generation(Configurable, Callback):
         if self.judge is None and self.counts[split] != 0 and (name := self.judge_name(has_source)):
             self.judge = Judge(name)
 
-    def fetch_judge(self, has_source: bool) -> None:
-        """Download the judge, so that a job can then run offline."""
-        self.load_judge(has_source)
-        self.judge = None
+    def check(self, model: LanguageModel) -> None:
+        """Fail now on whatever would fail at the first evaluation of a training."""
+        self._samplers(model, "validation")
+        self._quality(model.layout.has_source)
+        if self.counts["validation"] != 0:
+            self.evaluator(model, "validation")
 
-    def samplers(self, model: LanguageModel, split: str) -> list[BaseSampler]:
+    def evaluator(self, model: LanguageModel, split: str) -> Evaluator:
+        """What these settings come to for this model. Whatever does not suit it fails here."""
+        require(self.counts[split] != 0, "evaluation.num_samples is 0: there is nothing to score.")
+        layout, samplers = model.layout, self._samplers(model, split)
+        quality = self._quality(layout.has_source)
+        examples = Examples.of(model.data, split, self.counts[split], self.prompt_tokens)
+        protocol = Protocol(
+            layout.task,
+            layout.length,
+            layout.source_length,
+            self.judge_name(layout.has_source),
+            quality,
+            examples.count,
+            model.data.name_of(split),
+            quality in self.metrics and self.metrics[quality].higher_is_better is False,
+            self.prompt_tokens,
+        )
+        self.load_judge(layout.has_source, split)
+        return Evaluator(
+            model, split, protocol, examples, samplers, self.seeds, self.judge, self.metrics, self.batch_size, _go_on
+        )
+
+    def _samplers(self, model: LanguageModel, split: str) -> list[BaseSampler]:
         conditioned = model.layout.has_source or self.prompt_tokens is not None
         samplers = sweep.samplers(model.sampler if conditioned else model.sampler.unconditional(), self.sweeps[split])
         for sampler in samplers:
             sampler.check(conditioned)
         return samplers
 
-    def check(self, model: LanguageModel, split: str) -> None:
-        """Fail now on whatever would fail at the first evaluation."""
-        self.samplers(model, split)
-        has_source = model.layout.has_source
-        require(has_source or self._quality not in _FOR_PAIRS, f"evaluation.quality {self._quality} needs pairs.")
-        require(not has_source or self._quality not in _FOR_TEXT, f"evaluation.quality {self._quality} needs text.")
-        if self.counts[split] != 0:
-            self._examples(model, split)
-            self.load_judge(has_source, split)
-
-    def protocol(self, model: LanguageModel, split: str) -> Protocol:
-        layout, count = model.layout, self._examples(model, split).count
-        quality = self._quality if self._quality != "auto" else "bleu" if layout.has_source else "gen_ppl"
-        is_own_loss = quality in self.metrics and self.metrics[quality].higher_is_better is False
-        judge, data = self.judge_name(layout.has_source), model.data.name_of(split)
-        return Protocol(
-            layout.task,
-            layout.length,
-            layout.source_length,
-            judge,
-            quality,
-            count,
-            data,
-            is_own_loss,
-            self.prompt_tokens,
-        )
-
-    def _examples(self, model: LanguageModel, split: str) -> Examples:
-        return Examples.of(model.data, split, self.counts[split], self.prompt_tokens)
-
-    def fingerprint(self, model: LanguageModel, split: str, network: torch.nn.Module) -> Fingerprint:
-        """Of an evaluation of the model, whose weights `network` holds."""
-        protocol, samplers = self.protocol(model, split), self.samplers(model, split)
-        sampler_class = None if type(samplers[0]) is model.family.Sampler else name_of(type(samplers[0]))
-        metrics = lookup(model.provenance.settings, "evaluation.metrics") or describe(self.metrics)
-        scoring = scoring_of(asdict(protocol), list(map(asdict, samplers)), sampler_class) | {
-            "evaluation.seeds": list(self.seeds),
-            "evaluation.paper_outputs": model.layout.paper_outputs,
-            "evaluation.judge_files": files_digest(protocol.judge),
-            "evaluation.metric_names": sorted(metrics),
-            **{f"evaluation.metrics.{name}": digest(settings) for name, settings in metrics.items()},
-        }
-        trained, loaded = model.describe(), model.provenance.stored
-        if loaded and (loaded.step, loaded.origin) == (trained.step, trained.origin):
-            trained = loaded  # with the settings of its training, and not those of this command
-        return Fingerprint(training_of(trained), scoring, tensors_digest(network.state_dict())[:16])
+    def _quality(self, has_source: bool) -> str:
+        name = self._quality_name
+        require(has_source or name not in _FOR_PAIRS, f"evaluation.quality {name} needs pairs.")
+        require(not has_source or name not in _FOR_TEXT, f"evaluation.quality {name} needs text.")
+        return name if name != "auto" else "bleu" if has_source else "gen_ppl"
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         settings = without_own_metrics({"evaluation": without(describe(self, Generation), "class_path")})
         language_model(pl_module).provenance.add_section("evaluation", settings["evaluation"])
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.check(language_model(pl_module), "validation")
+        self.check(language_model(pl_module))
         self._tried_step, self.report = trainer.global_step, None
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
@@ -247,48 +225,20 @@ class Generation(Configurable, Callback):
         return report
 
     def _evaluate(self, trainer: Trainer, model: LanguageModel, split: str) -> Report:
-        require(self.counts[split] != 0, "evaluation.num_samples is 0: there is nothing to score.")
-        self.check(model, split)
-        data, description, protocol = model.data, model.describe(), self.protocol(model, split)
-        samplers, pipeline = self.samplers(model, split), model.pipeline()
-        root, fingerprint = Path(trainer.default_root_dir), self.fingerprint(model, split, pipeline.network)
-        root = root if trainer.state.fn == "fit" else results_folder(root, model, split, fingerprint)
-        folder = _new_folder(trainer, root, split, description.step)
-        evaluator = Evaluator(
-            pipeline,
-            self._examples(model, split),
-            self.judge,
-            protocol.quality,
-            self.metrics,
-            self.batch_size,
-            check=lambda: require(not signals.received, "The run was asked to stop."),
-        )
+        evaluator, root = self.evaluator(model, split), Path(trainer.default_root_dir)
+        fingerprint, protocol = evaluator.fingerprint(evaluator.pipeline.network), evaluator.protocol
+        shown_in = root if trainer.state.fn == "fit" else results_folder(root, model, split, fingerprint)
+        folder = _new_folder(trainer, shown_in, split, model.describe().step)
         if protocol not in self._real:
-            self._real[protocol] = evaluator.real(copy_finder(data, description.data_digest))
-        real = self._real[protocol]
-        known = real.figures or ({"entropy": published.OWT_ENTROPY} if published.paper_task(protocol) else {})
-        result = evaluator.sweep(samplers, self.seeds, real._replace(figures=known), folder)
-        report = Report(
-            Path(trainer.default_root_dir).resolve().name,
-            description.step,
-            protocol,
-            result.points,
-            real.figures,
-            self.seeds,
-            description.cost,
-            family=description.family,
-            trained_share=trained_share(data, split, description.data_digest),
-            fingerprint=fingerprint,
-        )
-        metrics = None
-        if trainer.state.fn != "fit":
-            metrics = result.signatures | model.held_out_losses
-            system = None if report.sampler_class else self.paper_system
-            metrics["paper"] = published.paper_figures(protocol, system, asdict(samplers[0])) or None
-            metrics |= {"scored_on": data.origin(split)[0], "settings": description.settings}
-        gather_or_raise(lambda: publish(trainer, report, split, folder, result.shown, metrics))
-        self.report, self.shown, self.folder = report, next(iter(result.shown.values())), folder
+            self._real[protocol] = evaluator.score_real()
+        report = evaluator.run(root.resolve().name, fingerprint, self._real[protocol], folder)
+        gather_or_raise(lambda: publish(trainer, evaluator, report, folder, self.paper_system))
+        self.report, self.shown, self.folder = report, next(iter(evaluator.shown.values())), folder
         return report
+
+
+def _go_on() -> None:
+    require(not signals.received, "The run was asked to stop.")
 
 
 def _new_folder(trainer: Trainer, root: Path, split: str, step: int) -> Path:

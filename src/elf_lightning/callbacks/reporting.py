@@ -1,18 +1,16 @@
-"""An evaluation's result, to the run's folder and to TensorBoard."""
+"""An evaluation's result, to the run's folder, the loggers and the terminal."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from lightning.pytorch import Trainer
-from lightning.pytorch.loggers import TensorBoardLogger
 
 from elf_lightning import __version__
-from elf_lightning.callbacks.dashboard import show_overview
-from elf_lightning.evaluation.evaluator import Record
-from elf_lightning.evaluation.metrics.scores import LABELS, Figures
+from elf_lightning.callbacks.dashboard import log_evaluation
+from elf_lightning.evaluation.evaluator import Evaluator
+from elf_lightning.evaluation.examples import Record
+from elf_lightning.evaluation.metrics.scores import Figures, title
 from elf_lightning.evaluation.reports import plots, tables
 from elf_lightning.evaluation.reports.formats import read_fingerprint, write_result
 from elf_lightning.evaluation.reports.markup import Table
@@ -42,40 +40,35 @@ def results_folder(root: Path, model: LanguageModel, split: str, fingerprint: Fi
     return root / EVALUATIONS / re.sub(r"\W", "-", f"{split}-{label}-{fingerprint.folder_key}")
 
 
-def publish(
-    trainer: Trainer, report: Report, split: str, folder: Path, shown: dict[str, list[Record]], metrics: Figures | None
-) -> None:
+def publish(trainer: Trainer, evaluator: Evaluator, report: Report, folder: Path, paper_system: str | None) -> None:
     """`folder` keeps this evaluation. The run's own folder shows the latest frontier, and the latest test's metrics."""
     if not trainer.is_global_zero:
         return
-    root, default, figures = folder.parents[1], report.points[0], plots.draw([report])
+    root, split, figures = folder.parents[1], evaluator.split, plots.draw([report])
     # A test does not take the place of the frontier from training.
     is_frontier = split == "validation" or not (root / REPORT).exists() or _shows_a_test(root)
     for target in (folder, root) if is_frontier else (folder,):
         plots.save(figures, target)
         report.save(target)
-    if metrics is not None:
-        facts: Figures = {"collapsed": default.collapsed, "marks": default.marks, "trained_share": report.trained_share}
-        facts |= {"errors": default.errors, "step": report.step, "sampler": default.sampler, "release": __version__}
-        context = {"protocol": asdict(report.protocol), "real": report.real, "cost": report.cost}
-        context["fingerprint"] = asdict(report.fingerprint)
+    if trainer.state.fn != "fit":
         for target in (folder, root) if split == "test" else (folder,):
-            write_result(target / METRICS, default.figures | facts | context | metrics)
+            write_result(target / METRICS, _metrics(evaluator, report, paper_system))
+    log_evaluation(trainer.loggers, report, "samples" if split == "validation" else "test", figures, evaluator.shown)
 
-    section = "samples" if split == "validation" else "test"
-    log(trainer, default.figures | {"collapsed": float(default.collapsed)}, section, report.step)
-    log(trainer, {name: value for name, value in report.cost.items() if value}, "cost", report.step)
-    headline = {report.quality, "gen_ppl", report.entropy}
-    for point in report.points[1:]:
-        scalars = {f"{name}/{report.label(point)}": value for name, value in point.figures.items() if name in headline}
-        log(trainer, scalars, f"{section}_sweep", report.step)
-    texts = {f"{section}/table": tables.points_table(report).markdown()}
-    texts |= {f"{section}/{label}": _samples_table(records) for label, records in shown.items()}
-    samples = [" → ".join(r[key] for key in ("source", "generated") if key in r) for r in next(iter(shown.values()))]
-    for logger in trainer.loggers:
-        if isinstance(logger, TensorBoardLogger) and split == "validation":
-            show_overview(logger, report, samples)
-    show(trainer.loggers, {f"{section}/{name}": figure for name, figure in figures.items()}, texts, report.step)
+
+def _metrics(evaluator: Evaluator, report: Report, paper_system: str | None) -> Figures:
+    """The figures of the model's own sampler, with all that is needed to read them."""
+    model, point = evaluator.model, report.points[0]
+    facts: Figures = {"collapsed": point.collapsed, "marks": point.marks, "trained_share": report.trained_share}
+    facts |= {"errors": point.errors, "step": report.step, "sampler": point.sampler, "release": __version__}
+    facts |= {"protocol": asdict(report.protocol), "real": report.real, "cost": report.cost}
+    facts |= {"fingerprint": asdict(report.fingerprint), "paper": _paper_figures(report, paper_system) or None}
+    facts |= {"scored_on": model.data.origin(evaluator.split)[0], "settings": model.describe().settings}
+    return point.figures | evaluator.signatures | model.held_out_losses | facts
+
+
+def _paper_figures(report: Report, system: str | None) -> Figures:
+    return {} if report.sampler_class else paper_figures(report.protocol, system, report.points[0].sampler)
 
 
 def _shows_a_test(root: Path) -> bool:
@@ -84,33 +77,10 @@ def _shows_a_test(root: Path) -> bool:
     return read_fingerprint(root / METRICS).repeats(read_fingerprint(root / REPORT))
 
 
-def log(trainer: Trainer, figures: dict[str, float], prefix: str, step: int) -> None:
-    for logger in trainer.loggers:
-        logger.log_metrics({f"{prefix}/{name}": value for name, value in figures.items()}, step)
-        logger.save()
-
-
-def show(loggers: Iterable[Any], figures: dict[str, Any], texts: dict[str, str], step: int) -> None:
-    for logger in loggers:
-        if isinstance(logger, TensorBoardLogger):
-            for tag, figure in figures.items():
-                logger.experiment.add_figure(tag, figure, step, close=False)
-            for tag, text in texts.items():
-                logger.experiment.add_text(tag, text, step)
-            logger.experiment.flush()
-
-
-def _samples_table(records: list[Record]) -> str:
-    columns = {"source": "Source", "generated": "Output", "reference": "Reference"}
-    columns = columns if "source" in records[0] else {"generated": "Sample"}
-    rows = [[str(record["id"]), *(record[key] for key in columns)] for record in records]
-    return Table(["№", *columns.values()], rows).markdown()
-
-
 def progress_line(report: Report) -> str:
     point = report.points[0]
     names = [name for name in dict.fromkeys([report.quality, report.entropy]) if name in point.figures]
-    figures = [f"{LABELS.get(name, name)} {tables.cell(name, point.figures)}" for name in names]
+    figures = [f"{title(name)} {tables.cell(name, point.figures)}" for name in names]
     return f"Step {report.step:,}: {', '.join([*figures, *['collapsed'] * point.collapsed])}"
 
 
@@ -125,9 +95,9 @@ def summary(report: Report, shown: list[Record], paper_system: str | None = None
         f"Step {report.step:,}, {report.protocol.samples:,} samples a point:",
         tables.points_table(report).text(),
     ]
-    if not report.sampler_class and (paper := paper_figures(report.protocol, paper_system, report.points[0].sampler)):
+    if paper := _paper_figures(report, paper_system):
         rows = [
-            [LABELS[name], tables.cell(name, report.points[0].figures), f"{value:g}"] for name, value in paper.items()
+            [title(name), tables.cell(name, report.points[0].figures), f"{value:g}"] for name, value in paper.items()
         ]
         lines += ["", Table(["", "Ours", f"The paper's {paper_system}"], rows).text()]
     if all(point.figures.get("empty") == 1 for point in report.points):

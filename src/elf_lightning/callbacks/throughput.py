@@ -13,9 +13,6 @@ from elf_lightning.training.module import language_model
 class Throughput(Callback):
     """Logs `speed/` every `trainer.log_every_n_steps` steps. Evaluation and checkpoints count for no step."""
 
-    def __init__(self) -> None:
-        self._steps, self._working, self._started_at = 0, 0.0, 0.0
-
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._steps, self._working = 0, 0.0
 

@@ -20,5 +20,6 @@ def say(text: str) -> None:
         print(text, flush=True)
 
 
-def point_to_tensorboard(folder: Path) -> None:
+def say_what_next(weights: Path, folder: Path) -> None:
+    say(f"\nTo generate:  elf generate --weights {shlex.quote(str(weights))}")
     say(f"To see it all: tensorboard --logdir {shlex.quote(str(folder))}")

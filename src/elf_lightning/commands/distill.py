@@ -1,14 +1,13 @@
 """`elf distill`: distil a model by its family's method."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 
 from lightning.pytorch.utilities import rank_zero_only
 
-from elf_lightning.callbacks.reporting import show
-from elf_lightning.commands import arguments, point_to_tensorboard, quiet_transformers, say
+from elf_lightning.callbacks.dashboard import show
+from elf_lightning.commands import arguments, quiet_transformers, say_what_next
 from elf_lightning.evaluation.reports import plots, tables
 from elf_lightning.evaluation.reports.report import Report
 from elf_lightning.runtime.atomic import write_text
@@ -35,8 +34,7 @@ def main(command: str, words: Sequence[str]) -> None:
     for last, reports in distil(job):  # noqa: B007
         if reports:
             _compare(reports, root)
-    say(f"\nTo generate:  elf generate --weights {shlex.quote(str(last))}")
-    point_to_tensorboard(root)
+    say_what_next(last, root)
 
 
 def flags_of_a_round(job: Job) -> dict[str, str]:
@@ -54,8 +52,6 @@ def _compare(reports: list[Report], root: Path) -> None:
     plots.save(figures, root)
     write_text(root / "few_steps.md", table + "\n")
     logger = tensorboard(root)
-    show(
-        [logger], {f"few_steps/{name}": f for name, f in figures.items()}, {"few_steps/table": table}, len(reports) - 1
-    )
+    show(logger, "few_steps", figures, {"table": table}, len(reports) - 1)
     logger.experiment.close()
     print(f"\n{table}", flush=True)

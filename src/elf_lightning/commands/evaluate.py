@@ -24,7 +24,7 @@ def main(command: str, words: Sequence[str]) -> None:
             require(stated.get(name) == used.get(name), f"--sampler.{name} needs --evaluation.prompt_tokens.")
     report = stage.evaluate(job.model, split)
     say(summary(report, stage.generation.shown, stage.generation.paper_system))
-    for name, words in ("perplexity", "is"), ("perplexity_bound", "is at most about"):
+    for name, verb in ("perplexity", "is"), ("perplexity_bound", "is at most about"):
         if name in stage.model.held_out_losses:
-            say(f"\nThe held-out perplexity {words} {stage.model.held_out_losses[name]:.4g}, over this model's tokens.")
+            say(f"\nThe held-out perplexity {verb} {stage.model.held_out_losses[name]:.4g}, over this model's tokens.")
     say(f"\nThe samples and figures are in {stage.generation.folder}")

@@ -18,7 +18,6 @@ def parser(command: str) -> Parser:
 
 def main(command: str, arguments: Sequence[str]) -> None:
     options, _ = parser(command).read(arguments)
-
     weights = load_weights(options.weights, options.config)
     pipeline = Pipeline.from_weights(weights, options.config)
     export(weights, pipeline.family, pipeline.network, pipeline.sampler, pipeline.layout, options.output.resolve())

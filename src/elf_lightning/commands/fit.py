@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 
 from elf_lightning.callbacks.reporting import summary
-from elf_lightning.commands import arguments, point_to_tensorboard, quiet_transformers, say
+from elf_lightning.commands import arguments, quiet_transformers, say, say_what_next
 from elf_lightning.stages.folders import is_first_process
 from elf_lightning.stages.stage import Stage
 from elf_lightning.stages.training import train
@@ -19,9 +19,7 @@ def main(command: str, words: Sequence[str]) -> None:
     if report := stage.generation.report:
         say("\n" + summary(report, stage.generation.shown))
         _show_prompts(stage)
-    last = stage.folder / checkpoints.FOLDER / checkpoints.LAST
-    say(f"\nTo generate:  elf generate --weights {shlex.quote(str(last))}")
-    point_to_tensorboard(stage.folder)
+    say_what_next(stage.folder / checkpoints.FOLDER / checkpoints.LAST, stage.folder)
 
 
 def _show_prompts(stage: Stage) -> None:

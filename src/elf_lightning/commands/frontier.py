@@ -31,7 +31,6 @@ def parser(command: str) -> Parser:
 
 def main(command: str, arguments: Sequence[str]) -> None:
     options, _ = parser(command).read(arguments)
-
     others = [path for path in options.runs if not is_report(path)]
     runs = find_runs([path for path in options.runs if path not in others])
     require(runs, "Name at least one run: the outputs are scored as it was. `elf score` scores a file on its own.")

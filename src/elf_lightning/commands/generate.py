@@ -41,32 +41,26 @@ def parser(command: str) -> Parser:
         "<end> ends the text. May repeat.",
     )
     what.add_argument("--input", type=Path, metavar="FILE", help="Sources or prompts: one a line, or a table's column.")
-    parser.add_argument("--source_column", help="That column, where --input is a table. Default: source, or prompt.")
-    parser.add_argument("--num_samples", type=int, metavar="N", help="How many texts, or how many for each. Default 1.")
-    parser.add_argument(
-        "--candidates", type=int, metavar="N", help="Draw N for each text, and keep the one that agrees best with all."
-    )
-    parser.add_argument(
-        "--rewrite", type=float, metavar="STRENGTH", help="Noise each prompt this far, from 0 to 1, and denoise it."
-    )
-    parser.add_argument(
+    add = parser.add_argument
+    add("--source_column", help="That column, where --input is a table. Default: source, or prompt.")
+    add("--num_samples", type=int, metavar="N", help="How many texts, or how many for each. Default 1.")
+    add("--candidates", type=int, metavar="N", help="Draw N for each text, and keep the one that agrees best with all.")
+    add("--rewrite", type=float, metavar="STRENGTH", help="Noise each prompt this far, from 0 to 1, and denoise it.")
+    add(
         "--output", type=Path, metavar="FILE", help="JSON Lines if it ends in .jsonl, else plain lines. Default: print."
     )
-    parser.add_argument("--seed", type=int, default=0, help="With a sample's number, it fixes the sample.")
-    parser.add_argument("--batch_size", type=int, help="Samples at a time. It changes the memory, not the samples.")
-    parser.add_argument("--device", help="Such as cpu or cuda:1. Default: a GPU if there is one.")
-    parser.add_argument("--precision", choices=["32-true", "bf16-mixed"], help="Default: bf16 on a GPU that has it.")
-    parser.add_argument(
-        "--compile", action=BooleanOptionalAction, help="Compile the blocks. Default: for a large request on a GPU."
-    )
-    parser.add_argument("--trajectory", action="store_true", help="Also show the decoded prediction at each step.")
-    parser.add_argument("--raw_weights", action="store_true", help="Use the raw weights instead of the EMA.")
+    add("--seed", type=int, default=0, help="With a sample's number, it fixes the sample.")
+    add("--batch_size", type=int, help="Samples at a time. It changes the memory, not the samples.")
+    add("--device", help="Such as cpu or cuda:1. Default: a GPU if there is one.")
+    add("--precision", choices=["32-true", "bf16-mixed"], help="Default: bf16 on a GPU that has it.")
+    add("--compile", action=BooleanOptionalAction, help="Compile the blocks. Default: for a large request on a GPU.")
+    add("--trajectory", action="store_true", help="Also show the decoded prediction at each step.")
+    add("--raw_weights", action="store_true", help="Use the raw weights instead of the EMA.")
     return parser
 
 
 def main(command: str, arguments: Sequence[str]) -> None:
     options, words = parser(command).read(arguments, ["sampler"])
-
     flags = dict(read_flag(key, text) for key, text in words)
     sampler_class = [(key, flags.pop(key)) for key in ("sampler", "sampler.class_path") if key in flags]
     changes = {key.removeprefix("sampler."): value for key, value in flags.items()}

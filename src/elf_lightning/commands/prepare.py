@@ -14,5 +14,5 @@ def main(command: str, words: Sequence[str]) -> None:
     settle_tokenizer(family, data, job.model, may_add_bytes=job.fine_tunes)
     folder = data.prepare_splits()
     family.fetch()
-    experiment.evaluation.fetch_judge(data.layout.has_source)
+    experiment.evaluation.load_judge(data.layout.has_source)  # so that a job can then run offline
     print(f"Prepared in {folder}")

@@ -25,6 +25,7 @@ from elf_lightning.stages.job import Job
 from elf_lightning.weights import checkpoints
 from elf_lightning.weights.fingerprint import (
     DATA_FILES,
+    MODEL_FILES,
     SCORING,
     differing,
     digest,
@@ -35,7 +36,6 @@ from elf_lightning.weights.fingerprint import (
 from elf_lightning.weights.loader import load_weights
 
 _PROGRESS = "progress.json"
-_MODEL_FILES = ("data.tokenizer", "model.embedder.name", "evaluation.judge")
 
 
 @dataclass(frozen=True)
@@ -180,7 +180,7 @@ def _contents(experiment: Experiment) -> Settings:
             contents[f"data.{split}"] = content
             if split == "validation":
                 contents["holding out"] = source is None
-    contents |= {key: files for key in _MODEL_FILES if (files := files_digest(lookup(settings, key)))}
+    contents |= {key: files for key in MODEL_FILES if (files := files_digest(lookup(settings, key)))}
     for key, name in leaves(without(settings, "trainer", "checkpoints")):
         if key.endswith("class_path") and (code := _code_digest(str(name))):
             contents[key.removesuffix("class_path") + "code"] = code
@@ -216,7 +216,7 @@ def _changes_since_checkpoint(words: Sequence[str], folder: Path, now: Request) 
     # A round has its own length, rate and sampler.
     settings = select(stored.settings, "distill") if words[0] == "distill" else stored.settings
     training, scoring = (
-        {key: value for key, value in half.items() if key not in _MODEL_FILES and key.partition(".")[0] in settings}
+        {key: value for key, value in half.items() if key not in MODEL_FILES and key.partition(".")[0] in settings}
         for half in _halves(settings, words[0])
     )
     training |= {"weights": stored.origin} if now.training["weights"] else {}

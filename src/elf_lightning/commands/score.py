@@ -43,7 +43,6 @@ def add_texts(parser: Parser, name: str, meaning: str) -> None:
 
 
 def read_named_texts(options: Namespace, name: str) -> list[str]:
-
     files, column = getattr(options, name) or [], getattr(options, f"{name}_column")
     require(files or not column, f"--{name}_column needs --{name}.")
     texts = [text for file in files for text in read_column(Path(file), column, "text")]
@@ -52,7 +51,6 @@ def read_named_texts(options: Namespace, name: str) -> list[str]:
 
 
 def _figures(options: Namespace) -> Figures:
-
     texts = read_column(options.file, options.column, "generated")
     real, train = read_named_texts(options, "real"), read_named_texts(options, "train")
     figures: Figures = {}

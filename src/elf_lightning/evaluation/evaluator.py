@@ -1,12 +1,13 @@
-"""Sampling and scoring a sweep, shared between the ranks."""
+"""One evaluation of a model: sampling and scoring a sweep, shared between the ranks."""
 
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
-from functools import partial
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from torch import nn
 from torchmetrics import Metric
 from tqdm import tqdm
 
@@ -14,43 +15,26 @@ from elf_lightning.core.ranks import gather_or_raise, rank_and_count, rank_slice
 from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.data.reading import grammar
 from elf_lightning.data.reading.lines import json_line
-from elf_lightning.evaluation.examples import Examples
+from elf_lightning.evaluation.examples import Examples, Record, copy_finder, has_training_rows
 from elf_lightning.evaluation.metrics import scores
 from elf_lightning.evaluation.metrics.judge import Judge
 from elf_lightning.evaluation.metrics.real_text import RealTextReference
 from elf_lightning.evaluation.metrics.references import against_references
 from elf_lightning.evaluation.metrics.scores import Figures, TextScore
-from elf_lightning.evaluation.reports.labels import label_among
-from elf_lightning.evaluation.reports.report import Point
+from elf_lightning.evaluation.reports.formats import scoring_of
+from elf_lightning.evaluation.reports.published import OWT_ENTROPY, paper_task
+from elf_lightning.evaluation.reports.report import Point, Protocol, Report, label_among
 from elf_lightning.evaluation.reports.runs import REAL, samples_name
 from elf_lightning.inference.pipeline import Pipeline
-from elf_lightning.inference.templates import literal
+from elf_lightning.inference.sampling import Sample
 from elf_lightning.layers.compilation import is_compiled
 from elf_lightning.runtime.atomic import write_text
-
-Record = dict[str, Any]
-
-
-class SweepResult(NamedTuple):
-    """The points, a few records of each by its label, and what the scorers say of their own settings."""
-
-    points: list[Point]
-    shown: dict[str, list[Record]]
-    signatures: Figures
-
-
-class RealText(NamedTuple):
-    """The figures of held-out real text, if there is any, and for a text model what samples are held against."""
-
-    figures: Figures
-    reference: RealTextReference | None
-
-
-class _Share(NamedTuple):
-    records: list[Record]
-    judged: list[TextScore | None]
-    seconds: float
-    passes: float
+from elf_lightning.settings.classes import name_of
+from elf_lightning.settings.mappings import lookup
+from elf_lightning.settings.slots import describe
+from elf_lightning.training.module import LanguageModel
+from elf_lightning.weights.fingerprint import Fingerprint, digest, files_digest, training_of
+from elf_lightning.weights.model import tensors_digest
 
 
 @dataclass
@@ -59,129 +43,150 @@ class Evaluator:
 
     Attributes:
         check: Called between batches. It may raise to give the evaluation up.
+        shown: Filled by `run` with a few records of each point, by its label.
+        signatures: Filled by `run` with what the scorers say of their own settings.
     """
 
-    pipeline: Pipeline
+    model: LanguageModel
+    split: str
+    protocol: Protocol
     examples: Examples
+    samplers: list[BaseSampler]
+    seeds: list[int]
     judge: Judge | None
-    quality: str
     metrics: dict[str, Metric]
     batch_size: int | None
     check: Callable[[], None]
+    shown: dict[str, list[Record]] = field(default_factory=dict)
+    signatures: Figures = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        self.rank, self.ranks = rank_and_count()
-        self._has_graphs_to_build = is_compiled(self.pipeline.network)
+    @cached_property
+    def pipeline(self) -> Pipeline:
+        return self.model.pipeline()
 
-    def real(self, copied: Callable[[Sequence[str]], float] | None) -> RealText:
-        """`copied` gives the share of some texts that copy the training data."""
-        texts = self.examples.real
-        share = [texts[i] for i in rank_slice(len(texts), self.rank, self.ranks)]
-        judged = [score for part in gather_or_raise(lambda: self._judge(share)) for score in part]
-        if self.examples.pairs:
-            return RealText(self._figures(texts, judged, None), None)
-        reference = RealTextReference(texts, judged, self.examples.count, copied)
-        return RealText(reference.figures | self._valid(texts) | self._continuations(texts) if texts else {}, reference)
+    def fingerprint(self, network: nn.Module) -> Fingerprint:
+        """Of this evaluation, given the network that holds the model's weights."""
+        model, sampler_class = self.model, type(self.samplers[0])
+        sampler_name = None if sampler_class is model.family.Sampler else name_of(sampler_class)
+        metrics = lookup(model.provenance.settings, "evaluation.metrics") or describe(self.metrics)
+        scoring = scoring_of(asdict(self.protocol), list(map(asdict, self.samplers)), sampler_name) | {
+            "evaluation.seeds": list(self.seeds),
+            "evaluation.paper_outputs": model.layout.paper_outputs,
+            "evaluation.judge_files": files_digest(self.protocol.judge),
+            "evaluation.metric_names": sorted(metrics),
+            **{f"evaluation.metrics.{name}": digest(settings) for name, settings in metrics.items()},
+        }
+        trained, loaded = model.describe(), model.provenance.stored
+        if loaded and (loaded.step, loaded.origin) == (trained.step, trained.origin):
+            trained = loaded  # with the settings of its training, and not those of this command
+        return Fingerprint(training_of(trained), scoring, tensors_digest(network.state_dict())[:16])
 
-    def sweep(self, samplers: list[BaseSampler], seeds: list[int], real: RealText, folder: Path) -> SweepResult:
+    def score_real(self) -> RealTextReference:
+        texts, judged = self.examples.real, self._judge(self.examples.real)
+        if self.examples.pairs:  # outputs are held against their own references, and not against these as a set
+            real = RealTextReference([], [], count=0)
+            real.figures = real.score(texts, judged)
+        else:
+            copied = copy_finder(self.model.data, self.model.describe().data_digest)
+            real = RealTextReference(texts, judged, self.examples.count, copied)
+        if texts:
+            real.figures |= self._valid(texts) | self._continuations(texts)
+        return real
+
+    def run(self, name: str, fingerprint: Fingerprint, real: RealTextReference, folder: Path) -> Report:
         """Score every sampler with every seed, and write each one's samples to a file in `folder`."""
-        result = SweepResult([], {}, {})
-        if real.reference and self.examples.real:
-            lines = "".join(json_line({"text": text}) for text in self.examples.real)
-            gather_or_raise(lambda: write_text(folder / REAL, lines) if self.rank == 0 else None)
-        total = len(rank_slice(self.examples.count, self.rank, self.ranks)) * len(samplers) * len(seeds)
-        with tqdm(None, "Sampling", total, False, unit=" samples", delay=2, disable=True if self.rank else None) as bar:
-            for sampler in samplers:
-                name, runs = label_among(asdict(sampler), list(map(asdict, samplers))), []
-                for seed in seeds:
-                    file = folder / samples_name(name, seed, seeds)
-                    figures, records = self._run(sampler, seed, real.reference, file, bar)
-                    runs.append(figures)
-                    result.shown.setdefault(name, records[:8])
-                    result.signatures.update({key: text for key, text in figures.items() if isinstance(text, str)})
-                result.points.append(Point.over_seeds(asdict(sampler), runs, real.figures))
-        return result
-
-    def _run(
-        self, sampler: BaseSampler, seed: int, reference: RealTextReference | None, file: Path, bar: tqdm
-    ) -> tuple[Figures, list[Record]]:
-        unfinished = file.with_suffix(f".rank{self.rank}.partial")
-        shares: list[_Share] = gather_or_raise(lambda: self._sample(sampler, seed, unfinished, bar))
-        records = [record for part in shares for record in part.records]
-
-        def finish() -> Figures:
-            write_text(file, "".join(map(json_line, records)))
-            texts = [record["generated"] for record in records]
-            figures = self._figures(texts, [score for part in shares for score in part.judged], reference)
-            return (
-                figures
-                | self._user_metrics(texts)
-                | (against_references(texts, self.examples.real) if self.examples.pairs else {})
-            )
-
-        figures = gather_or_raise(lambda: finish() if self.rank == 0 else None)[0]
-        unfinished.unlink(missing_ok=True)
-        seconds = sum(part.seconds for part in shares) / len(records)
-        figures |= self._continuations([record["generated"] for record in records])
-        passes = sum(part.passes for part in shares) / len(records)
-        return figures | {"passes": passes, "seconds_per_sample": seconds}, records
-
-    def _sample(self, sampler: BaseSampler, seed: int, unfinished: Path, bar: tqdm) -> _Share:
-        examples, passes = self.examples, 0.0
-        indices, sources = rank_slice(examples.count, self.rank, self.ranks), None
-        if examples.pairs or examples.prompts:
-            given = map(examples.given, indices)
-            sources = [request["source"] if examples.pairs else literal(request["prompt"]) for request in given]
-        records: list[Record] = []
-        unfinished.parent.mkdir(parents=True, exist_ok=True)
-        # The prompts were cut between tokens, so their last ones are whole.
-        batches = partial(
-            self.pipeline.stream, indices, sources, sampler, seed, self.batch_size, warn=False, heal=False
+        if self.examples.real and not self.examples.pairs:
+            _write(folder / REAL, [{"text": text} for text in self.examples.real])
+        if is_compiled(self.pipeline.network):  # one batch beforehand, so that no sampler's seconds hold compilation
+            gather_or_raise(lambda: bool(next(self._batches(self.samplers[0], self.seeds[0]), None)))
+        usual = real.figures or ({"entropy": OWT_ENTROPY} if paper_task(self.protocol) else {})
+        total = len(_own_part(self.examples.count)) * len(self.samplers) * len(self.seeds)
+        rank, points = rank_and_count()[0], []
+        with tqdm(None, "Sampling", total, False, unit=" samples", delay=2, disable=True if rank else None) as bar:
+            for sampler in self.samplers:
+                label, runs = label_among(asdict(sampler), list(map(asdict, self.samplers))), []
+                for seed in self.seeds:
+                    records, costs = self._sample(sampler, seed, folder / samples_name(label, seed, self.seeds), bar)
+                    runs.append(self._score([record["generated"] for record in records], real) | costs)
+                    self.shown.setdefault(label, records[:8])
+                    self.signatures |= {key: text for key, text in runs[-1].items() if isinstance(text, str)}
+                points.append(Point.over_seeds(asdict(sampler), runs, usual))
+        data, described = self.model.data, self.model.describe()
+        return Report(
+            name,
+            described.step,
+            self.protocol,
+            points,
+            real.figures,
+            self.seeds,
+            described.cost,
+            described.family,
+            data.trained_share(self.split) if has_training_rows(data, described.data_digest) else 0.0,
+            fingerprint,
         )
-        if self._has_graphs_to_build:  # one batch beforehand, so that the first sampler's seconds hold no compilation
-            self._has_graphs_to_build = False
-            next(batches(), None)
-        started = time.perf_counter()
-        with unfinished.open("w", encoding="utf-8") as file:
-            for batch in batches():
-                for sample in batch:
-                    passes += sample.passes
-                    records.append({"id": sample.index, "generated": sample.text} | examples.given(sample.index))
-                    file.write(json_line(records[-1]))
-                file.flush()
-                bar.update(len(batch))
-                self.check()
-        seconds = time.perf_counter() - started
-        return _Share(records, self._judge([record["generated"] for record in records]), seconds, passes)
+
+    def _batches(self, sampler: BaseSampler, seed: int) -> Iterator[list[Sample]]:
+        """This rank's share of the samples."""
+        indices = _own_part(self.examples.count)
+        sources = self.examples.sources(indices)
+        # The prompts were cut between tokens, so their last ones are whole.
+        return self.pipeline.stream(indices, sources, sampler, seed, self.batch_size, warn=False, heal=False)
+
+    def _sample(self, sampler: BaseSampler, seed: int, file: Path, bar: tqdm) -> tuple[list[Record], Figures]:
+        """The records of all ranks, and what a sample cost."""
+        unfinished = file.with_suffix(f".rank{rank_and_count()[0]}.partial")
+
+        def sample_own_share() -> tuple[list[Record], float, float]:
+            unfinished.parent.mkdir(parents=True, exist_ok=True)
+            records, passes, started = [], 0.0, time.perf_counter()
+            with unfinished.open("w", encoding="utf-8") as lines:
+                for batch in self._batches(sampler, seed):
+                    for sample in batch:
+                        passes += sample.passes
+                        records.append(self.examples.record(sample))
+                        lines.write(json_line(records[-1]))
+                    lines.flush()
+                    bar.update(len(batch))
+                    self.check()
+            return records, passes, time.perf_counter() - started
+
+        shares, passes, seconds = zip(*gather_or_raise(sample_own_share), strict=True)
+        records = [record for share in shares for record in share]
+        _write(file, records)
+        unfinished.unlink(missing_ok=True)
+        return records, {"passes": sum(passes) / len(records), "seconds_per_sample": sum(seconds) / len(records)}
+
+    def _score(self, texts: list[str], real: RealTextReference) -> Figures:
+        judged = self._judge(texts)
+
+        def of_the_whole_set() -> Figures:
+            figures = real.score(texts, judged) | self._valid(texts) | self._user_metrics(texts)
+            return figures | (against_references(texts, self.examples.real) if self.examples.pairs else {})
+
+        return _on_first_rank(of_the_whole_set) | self._continuations(texts)
 
     def _judge(self, texts: list[str]) -> list[TextScore | None]:
-        return self.judge.score(texts, self.pipeline.network.device) if self.judge else []
+        return self._in_shares(self.judge.score, texts) if self.judge else []
 
-    def _figures(
-        self, texts: list[str], judged: list[TextScore | None], reference: RealTextReference | None
-    ) -> Figures:
-        figures = reference.score(texts, judged) if reference else scores.judged(judged) | scores.variety(texts)
-        return figures | self._valid(texts)
+    def _in_shares(self, score: Callable[..., list[TextScore | None]], *columns: list[str]) -> list[TextScore | None]:
+        """Each rank has the judge score its part of the columns, and all get every score."""
+        parts = [[column[i] for i in _own_part(len(column))] for column in columns]
+        shares = gather_or_raise(lambda: score(*parts, self.pipeline.network.device))
+        return [of_text for share in shares for of_text in share]
 
     def _valid(self, texts: list[str]) -> Figures:
-        return {"valid": grammar.valid_share(texts)} if self.quality == "valid" else {}
+        return {"valid": grammar.valid_share(texts)} if self.protocol.quality == "valid" else {}
 
     def _continuations(self, texts: list[str]) -> Figures:
         """The perplexity of what follows each prompt, after that prompt and after the next one. All ranks call this."""
-        prompts, judge = self.examples.prompts, self.judge
-        if not prompts or not judge:
-            return {}
-        indices = rank_slice(len(texts), self.rank, self.ranks)
-        written = [texts[i][len(prompts[i % len(prompts)]) :] for i in indices]
-
-        def perplexity(shift: int) -> float | None:
-            starts = [prompts[(i + shift) % len(prompts)] for i in indices]
-            parts = gather_or_raise(lambda: judge.score_continuations(starts, written, self.pipeline.network.device))
-            judged = [score for part in parts for score in part]
-            return scores.perplexity(judged) if any(judged) else None
-
-        figures = {"continuation_ppl": perplexity(0), "other_prompt_ppl": perplexity(1)}
-        return {name: value for name, value in figures.items() if value is not None}
+        prompts, figures = self.examples.prompts, {}
+        if prompts and self.judge:
+            written = [text[len(prompts[i % len(prompts)]) :] for i, text in enumerate(texts)]
+            for shift, name in enumerate(["continuation_ppl", "other_prompt_ppl"]):
+                starts = [prompts[(i + shift) % len(prompts)] for i in range(len(texts))]
+                if any(judged := self._in_shares(self.judge.score_continuations, starts, written)):
+                    figures[name] = scores.perplexity(judged)
+        return figures
 
     def _user_metrics(self, texts: list[str]) -> Figures:
         figures: Figures = {}
@@ -190,10 +195,21 @@ class Evaluator:
             metric.reset()
             metric.update(texts, *([self.examples.real] if self.examples.pairs else []))
             value = metric.compute()
-            parts = (
-                {f"{name}_{part}": number for part, number in value.items()}
-                if isinstance(value, dict)
-                else {name: value}
-            )
-            figures |= {part: float(number) for part, number in parts.items()}
+            if isinstance(value, dict):
+                figures |= {f"{name}_{part}": float(number) for part, number in value.items()}
+            else:
+                figures[name] = float(value)
         return figures
+
+
+def _own_part(count: int) -> range:
+    return rank_slice(count, *rank_and_count())
+
+
+def _on_first_rank(work: Callable[[], Any]) -> Any:
+    """All ranks get its result, or its failure."""
+    return gather_or_raise(lambda: work() if rank_and_count()[0] == 0 else None)[0]
+
+
+def _write(file: Path, records: list[Record]) -> None:
+    _on_first_rank(lambda: write_text(file, "".join(map(json_line, records))))

@@ -3,13 +3,17 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from elf_lightning.data.modules import RowDataModule
 from elf_lightning.evaluation.metrics.copying import copied_share
 from elf_lightning.evaluation.metrics.scores import evenly_spread
+from elf_lightning.inference.sampling import Sample
+from elf_lightning.inference.templates import literal
 from elf_lightning.runtime.errors import ElfError, require
 
 _TEXT_SAMPLES = 1000
+Record = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -48,11 +52,20 @@ class Examples:
         require(len(continued) > 1, f"evaluation.prompt_tokens needs {split} rows of more than {prompt_tokens} tokens.")
         return Examples(count, None, [text for text, _ in continued], [start for _, start in continued])
 
-    def given(self, index: int) -> dict[str, str]:
-        """What a sample's record says of its request."""
+    def sources(self, indices: range) -> list[str] | None:
+        """What the pipeline is given for these samples."""
         if self.prompts:
-            return {"prompt": self.prompts[index % len(self.prompts)]}
-        return dict(zip(("source", "reference"), self.pairs[index], strict=True)) if self.pairs else {}
+            return [literal(self.prompts[i % len(self.prompts)]) for i in indices]
+        return [self.pairs[i][0] for i in indices] if self.pairs else None
+
+    def record(self, sample: Sample) -> Record:
+        """A sample beside its request."""
+        record = {"id": sample.index, "generated": sample.text}
+        if self.prompts:
+            record["prompt"] = self.prompts[sample.index % len(self.prompts)]
+        elif self.pairs:
+            record["source"], record["reference"] = self.pairs[sample.index]
+        return record
 
 
 def has_training_rows(data: RowDataModule, digest: str | None) -> bool:
@@ -68,7 +81,3 @@ def copy_finder(data: RowDataModule, digest: str | None) -> Callable[[Sequence[s
         return None
     rows, encode = data.rows("train"), data.tokenizer.encode
     return lambda texts: copied_share(texts, encode(texts), rows.ids, lambda lines: rows.holds(lines, encode(lines)))
-
-
-def trained_share(data: RowDataModule, split: str, digest: str | None) -> float:
-    return data.trained_share(split) if has_training_rows(data, digest) else 0.0

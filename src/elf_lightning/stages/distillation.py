@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
 
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities import rank_zero_info
 
-from elf_lightning.callbacks.carry_over import CarryOver
 from elf_lightning.core.family import Family
 from elf_lightning.core.rounds import Round, Rounds
 from elf_lightning.evaluation.reports.report import Report
@@ -19,9 +19,13 @@ from elf_lightning.stages.folders import is_first_process, owning
 from elf_lightning.stages.job import Job
 from elf_lightning.stages.stage import Stage
 from elf_lightning.training.distillation_round import DistillationRound
+from elf_lightning.training.module import language_model
 from elf_lightning.weights.loader import load_weights, locate
 from elf_lightning.weights.model import Weights
 from elf_lightning.weights.students import name_last_student
+
+_LENGTH = ("trainer.max_steps", "trainer.max_epochs")
+_NEW_FOLDER = "For a new distillation, name another folder with --trainer.default_root_dir."
 
 
 def method_of(family: type[Family]) -> type[Rounds]:
@@ -57,8 +61,7 @@ def distil(job: Job) -> Iterator[tuple[Path, list[Report]]]:
 
         # A round that trains on would pull the ground from under those after it, so that is refused before any write.
         begun = [number for number, folder in enumerate(folders) if any(folder.glob("checkpoints/*.ckpt"))]
-        for number, later in pairwise([*begun, None]):
-            assert number is not None
+        for number in begun:
             require(number == 0 or number - 1 in begun, f"{folders[number]} started from other weights. {_NEW_FOLDER}")
             stage = stage_of(number, teacher_of(number))
             resume, _ = stage.resume()
@@ -69,12 +72,12 @@ def distil(job: Job) -> Iterator[tuple[Path, list[Report]]]:
             # With the length that it had, a round that ended short of it was stopped by a callback or by the time.
             lengths = [select(own, *_LENGTH) for own in (resume.weights.description.settings, stage.settings)]
             require(
-                later is None or resume.step >= stage.steps or lengths[0] == lengths[1],
+                number == begun[-1] or resume.step >= stage.steps or lengths[0] == lengths[1],
                 f"{folders[number]} would train on to step {stage.steps:,}, but the next round has begun from its step "
                 f"{resume.step:,}. {_NEW_FOLDER}",
             )
 
-        teacher_stage().check_held_out(original)  # the teacher is scored only after the first round
+        teacher_stage().load_to_score(original)  # the teacher is scored only after the first round
 
         reports: list[Report] = []
         stages: list[Stage] = []
@@ -82,21 +85,17 @@ def distil(job: Job) -> Iterator[tuple[Path, list[Report]]]:
         for number, round in enumerate(plan):
             rank_zero_info(f"\nRound {number + 1} of {len(plan)}: a student of {round.steps} steps")
             stages = [*stages[-1:], stage_of(number, teacher_of(number))]  # the one before has caches to share
-            carried = [CarryOver(locate(str(folders[number - 1])))] if number and method.carries_optimizer else []
+            carried = [_CarryOver(locate(str(folders[number - 1])))] if number and method.carries_optimizer else []
             with owning(folders[number]):
                 stages[-1].fit(start, extra=carried, is_final=number + 1 in begun)
             start = load_weights(folders[number], raw=method.carries_optimizer)
             if report := stages[-1].generation.report:
                 if not reports:
-                    reports.append(teacher_stage().report_on(original))
+                    reports.append(teacher_stage().evaluate(original, may_reuse=True))
                 reports.append(replace(report, name=f"{round.steps}-step student"))
             yield folders[number], reports
         if is_first_process():
             name_last_student(folders[-1])
-
-
-_LENGTH = ("trainer.max_steps", "trainer.max_epochs")
-_NEW_FOLDER = "For a new distillation, name another folder with --trainer.default_root_dir."
 
 
 def _settings_of(round: Round, method: Rounds, experiment: Experiment, is_first: bool) -> Settings:
@@ -121,3 +120,17 @@ def _settings_of(round: Round, method: Rounds, experiment: Experiment, is_first:
         "first_stage": None,
     }
     return merge(changes, round.settings)
+
+
+class _CarryOver(Callback):
+    """Starts a round with the optimizer's moments and the EMA of `checkpoint`, unless it continues from its own."""
+
+    def __init__(self, checkpoint: Path) -> None:
+        self.checkpoint = checkpoint
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.global_step == 0:
+            model, saved = language_model(pl_module), torch.load(self.checkpoint, "cpu", weights_only=True)
+            trainer.strategy.load_optimizer_state_dict(saved)
+            if model.average:
+                model.average.start(model.network, saved["ema"])

@@ -23,13 +23,11 @@ from elf_lightning.settings.parser import Parser, require_known
 from elf_lightning.settings.recipe import Recipe, find_family
 from elf_lightning.stages import trainers
 from elf_lightning.training.module import LanguageModel
+from elf_lightning.weights.fingerprint import DATA_FILES, MODEL_FILES
 
 CALLBACKS = {"ema": EMA, "checkpoints": Checkpoints, "evaluation": Generation}
 SECTIONS = ("seed", "model", "data", "sampler", "trainer", *CALLBACKS, "distill", "first_stage")
-_PATHS = (
-    *(f"data.{split}{suffix}" for split in SPLITS for suffix in ("", "_targets")),
-    *("data.tokenizer", "data.cache_dir", "model.embedder.name", "evaluation.judge"),
-)
+_PATHS = (*DATA_FILES, *MODEL_FILES, "data.cache_dir")
 
 
 @dataclass(frozen=True)

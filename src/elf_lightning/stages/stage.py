@@ -93,7 +93,7 @@ class Stage:
             self._finish(resume, "" if is_final else f" Raise {reached} to go on.")
             return
         steps, weights = self.steps, sum(p.numel() for p in self.model.network.parameters())
-        self.generation.check(self.model, "validation")
+        self.generation.check(self.model)
         if is_first_process():
             (self.folder / checkpoints.FOLDER).mkdir(parents=True, exist_ok=True)
             for leftover in (self.folder / checkpoints.FOLDER).glob(".*.tmp"):
@@ -108,7 +108,7 @@ class Stage:
     def _finish(self, resume: Resume, advice: str) -> None:
         rank_zero_info(f"{resume.path} has finished its {resume.step:,} steps.{advice}")
         if self.generation.counts["validation"]:  # it may have been stopped in its last evaluation
-            report = self.report_on(resume.weights)
+            report = self.evaluate(resume.weights, may_reuse=True)
             if is_first_process():
                 keep_if_best(self.folder / checkpoints.FOLDER, report)
 
@@ -117,40 +117,27 @@ class Stage:
         if self.data.source("train") and not self.data.is_prepared("train"):
             self.generation.load_judge(self.data.layout.has_source)
 
-    def evaluate(self, weights: Weights, split: str) -> Report:
-        require(self.generation.counts[split] != 0, "evaluation.num_samples is 0: there is nothing to score.")
-        self._take(weights, split)
-        fingerprint = self.generation.fingerprint(self.model, split, self.model.network)
+    def evaluate(self, weights: Weights, split: str = "validation", may_reuse: bool = False) -> Report:
+        """With `may_reuse`, the folder's report serves if it is of these weights under these settings."""
+        self.load_to_score(weights, split)
+        fingerprint = self.generation.evaluator(self.model, split).fingerprint(self.model.network)
         folder = results_folder(self.folder, self.model, split, fingerprint)
-        trainer = make_trainer(self._options(folder), [self.generation], training=False)
-        require_fit_for_a_command(trainer)
-        (trainer.test if split == "test" else trainer.validate)(self.model, datamodule=self.data, verbose=False)
+        if may_reuse and (folder / REPORT).exists() and fingerprint.repeats(read_fingerprint(folder / REPORT)):
+            self.generation.report, self.generation.folder = load_run(folder / REPORT, self.folder.name)
+        else:
+            trainer = make_trainer(self._options(folder), [self.generation], training=False)
+            require_fit_for_a_command(trainer)
+            (trainer.test if split == "test" else trainer.validate)(self.model, datamodule=self.data, verbose=False)
         self._name_last_report()
         assert self.generation.report is not None
         return self.generation.report
-
-    def report_on(self, weights: Weights) -> Report:
-        """The validation report of these weights under these settings: the folder's, if it is that, else a new one."""
-        self._take(weights, "validation")
-        fingerprint = self.generation.fingerprint(self.model, "validation", self.model.network)
-        file = results_folder(self.folder, self.model, "validation", fingerprint) / REPORT
-        if not (file.exists() and fingerprint.repeats(read_fingerprint(file))):
-            return self.evaluate(weights, "validation")
-        report, self.generation.folder = load_run(file, self.folder.name)
-        self.generation.report = report
-        self._name_last_report()
-        return report
 
     def _name_last_report(self) -> None:
         if self.generation.report and self.generation.folder and is_first_process():
             report = os.path.relpath(self.generation.folder / REPORT, self.folder)
             write_text(self.folder / LAST_REPORT, Path(report).as_posix() + "\n")
 
-    def _take(self, weights: Weights, split: str) -> None:
-        self.check_held_out(weights, split)
-        self.generation.check(self.model, split)
-
-    def check_held_out(self, weights: Weights, split: str = "validation") -> None:
+    def load_to_score(self, weights: Weights, split: str = "validation") -> None:
         """Load the weights, and refuse to hold rows out of their training data if that has changed."""
         self.model.load(weights)
         self.model.bind_data(self.data, training=False)

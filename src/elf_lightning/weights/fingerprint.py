@@ -13,6 +13,8 @@ from elf_lightning.weights.description import Description
 
 #: The settings that name data. A fingerprint holds the content in their place.
 DATA_FILES = tuple(f"data.{split}{suffix}" for split in ("train", "validation", "test") for suffix in ("", "_targets"))
+#: The settings that name a model or a tokenizer, which may be a local folder.
+MODEL_FILES = ("data.tokenizer", "model.embedder.name", "evaluation.judge")
 #: The settings that change how a model is scored, and not what it learns.
 SCORING = (
     *("sampler", "evaluation", "data.loss_rows", "data.paper_outputs", *DATA_FILES[2:]),

@@ -7,10 +7,11 @@ from elf_lightning import ElfError, Sampler, load_experiment
 from elf_lightning.evaluation import sweep
 from elf_lightning.evaluation.metrics.marks import marks
 from elf_lightning.evaluation.metrics.scores import GPT2_LARGE
-from elf_lightning.evaluation.reports import labels, plots, published, tables
+from elf_lightning.evaluation.reports import plots, published, tables
 from elf_lightning.evaluation.reports.frontier import gen_ppl_at
 from elf_lightning.evaluation.reports.markup import Table
 from elf_lightning.evaluation.reports.report import Point, Protocol, Report
+from elf_lightning.weights.fingerprint import differing
 from tests.running import elf, refusal
 
 SOUND = {"repeated_4grams": 0.01, "distinct": 1.0, "empty": 0.0, "word_entropy": 5.0, "seconds_per_sample": 1.0}
@@ -67,7 +68,7 @@ def test_a_sweep_is_every_combination_after_the_models_own_sampler():
     assert (
         len(found) == 5
         and found[0] == Sampler(steps=8)
-        and labels.varied(list(map(asdict, found))) == ["steps", "gamma", "rule"]
+        and list(differing(list(map(asdict, found)))) == ["steps", "gamma", "rule"]
     )
     for bad in {"guidence": [1]}, {"guidance": ["high"]}:
         with pytest.raises(ElfError, match="sweep"):

@@ -1,7 +1,6 @@
 """MAUVE (Pillutla et al., 2021): how alike two sets of texts are, by how they share the clusters of their features."""
 
 from statistics import fmean, stdev
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,15 +15,11 @@ _TEXTS_PER_CLUSTER, _EXPLAINED_VARIANCE, _RESTARTS, _ITERATIONS, _MIXTURES = 10,
 _SAME_TEXT = 1e-4
 
 
-class Mauve(NamedTuple):
-    """The mean and the standard deviation over the seeds of the clustering."""
+def mauve(real: np.ndarray, samples: np.ndarray) -> tuple[float, float]:
+    """From one row of features for each text: 1 where the two sets are alike, and near 0 where they are apart.
 
-    mean: float
-    spread: float
-
-
-def mauve(real: np.ndarray, samples: np.ndarray) -> Mauve:
-    """From one row of features for each text: 1 where the two sets are alike, and near 0 where they are apart."""
+    Returns the mean and the standard deviation over the seeds of the clustering.
+    """
     features = F.normalize(torch.from_numpy(np.concatenate([real, samples])).double())
     points, point_of_text = _distinct(features)
     counts = point_of_text.bincount().double()
@@ -38,7 +33,7 @@ def mauve(real: np.ndarray, samples: np.ndarray) -> Mauve:
         sides = labels[point_of_text].split([len(real), len(samples)])
         p, q = (side.bincount(minlength=clusters).double() / len(side) for side in sides)
         values.append(area_under_divergence_curve(p, q))
-    return Mauve(fmean(values), stdev(values))
+    return fmean(values), stdev(values)
 
 
 def area_under_divergence_curve(p: Tensor, q: Tensor) -> float:

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from elf_lightning.evaluation.reports.labels import label
-from elf_lightning.evaluation.reports.report import Point, Report
+from elf_lightning.evaluation.reports.report import Curves, Point, Report, label
 
 
-def swept_curves(report: Report) -> dict[str, list[Point]]:
+def swept_curves(report: Report) -> Curves:
     """A run's curves, by the settings that tell them apart. Points left over from another grid form their own."""
     curves = report.curves(report.along)
     lines = {name: points for name, points in curves.items() if len(points) > 1}
@@ -20,14 +19,7 @@ def swept_curves(report: Report) -> dict[str, list[Point]]:
     return lines | {label(points[0].sampler, fixed): points for points in rest.curves(rest.along).values()}
 
 
-def frontier_curves(reports: Sequence[Report]) -> dict[str, list[Point]]:
-    """Every run's curves, by name."""
-    return {
-        f"{report.title} {name}".strip(): points for report in reports for name, points in swept_curves(report).items()
-    }
-
-
-def cost_curves(report: Report) -> dict[str, list[Point]]:
+def cost_curves(report: Report) -> Curves:
     """The curves over sampling steps. A run that swept something else stands here with its own sampler."""
     if "steps" not in report.varied:
         return {"": report.points[:1]}
@@ -53,7 +45,7 @@ def gen_ppl_at(points: Sequence[Point], entropy: float) -> float | None:
     return min(values, default=None)
 
 
-def matched_entropies(curves: dict[str, list[Point]]) -> list[float]:
+def matched_entropies(curves: Curves) -> list[float]:
     """Three entropies in the range that all curves reach. Where they share none, five over all of them."""
     reached = [span for points in curves.values() if len(span := [p.figures["entropy"] for p in _sound(points)]) > 1]
     if not reached:

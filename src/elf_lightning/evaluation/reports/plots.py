@@ -2,7 +2,9 @@
 
 import math
 import textwrap
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import cycle, product
 from pathlib import Path
 from typing import Any
@@ -17,10 +19,8 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentF
 from elf_lightning.evaluation.metrics.scores import title
 from elf_lightning.evaluation.reports.frontier import cost_curves, swept_curves
 from elf_lightning.evaluation.reports.label_placement import Label, place_labels
-from elf_lightning.evaluation.reports.labels import label, varied
 from elf_lightning.evaluation.reports.published import published
-from elf_lightning.evaluation.reports.report import Point, Report
-from elf_lightning.evaluation.reports.styles import style_of
+from elf_lightning.evaluation.reports.report import Point, Report, label
 from elf_lightning.evaluation.reports.tables import overlap_notes, spread_notes
 from elf_lightning.runtime.atomic import replacing
 
@@ -29,6 +29,10 @@ _COSTS = ("steps", "passes", "seconds_per_sample")
 _AXES = {"steps": "Sampling steps", "passes": "Network passes"}
 # In inches. Scaled to the line of a paper, the type is still 6 to 7 points high.
 _WIDTH, _DPI = 7.5, 150
+# Okabe and Ito's colours, which people with any colour blindness tell apart. With 7 markers, 42 runs look different.
+_COLOURS, _MARKERS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"), "osD^vP<"
+_DASHES = ("-", "--", "-.", ":")
+_LEGEND: dict[str, Any] = {"fontsize": 9, "handlelength": 3, "handletextpad": 0.2, "columnspacing": 1.5}
 _PLAIN = FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 1000 else f"{value:g}")
 
 
@@ -124,7 +128,7 @@ def _curves(axes: Axes, reports: Sequence[Report], x: str, y: str) -> list[Label
         curves = cost_curves(report) if x in _COSTS else report.curves(report.along)
         curves = swept_curves(report) if x == report.entropy else curves
         for index, (settings, curve) in enumerate(curves.items()):
-            colour, marker, dashes = style_of([other.family for other in reports], number, index)
+            colour, marker, dashes = _style([other.family for other in reports], number, index)
             points = [point for point in curve if y in point.figures]
             name = f"{report.title if len(reports) > 1 or not settings else ''} {settings}".strip()
             name = " " + "\n ".join(textwrap.wrap(name, 36))  # the space keeps a name that starts with "_" listed
@@ -139,11 +143,21 @@ def _curves(axes: Axes, reports: Sequence[Report], x: str, y: str) -> list[Label
             axes.errorbar(xs, ys, y_errors, x_errors, linestyle=dashes if len(xs) > 1 else "", label=name, **style)
             spots = list(zip(xs, ys, strict=True))
             collapsed += [spot for point, spot in zip(points, spots, strict=True) if point.collapsed]
-            if along := varied([point.sampler for point in points]):
+            if along := replace(report, points=points).varied:
                 labels += [(label(p.sampler, along), spot, colour) for p, spot in zip(points, spots, strict=True)]
     if collapsed:
         axes.plot(*zip(*collapsed, strict=True), "x", color="black", markersize=11, zorder=5, label="collapsed")
     return labels
+
+
+def _style(families: Sequence[str], run: int, curve: int) -> tuple[str, str, str]:
+    """A colour, a marker and dashes. Among several families a colour stands for one, so a student has its teacher's."""
+    counts = Counter(families)
+    number = run if len(families) > 1 else curve
+    colour, dashes = number, number // len(_COLOURS) if len(families) > 1 else 0
+    if 1 < len(counts) <= len(_COLOURS) and max(counts.values()) <= len(_DASHES):
+        colour, dashes = list(counts).index(families[run]), families[:run].count(families[run])
+    return _COLOURS[colour % len(_COLOURS)], _MARKERS[number % len(_MARKERS)], _DASHES[(dashes + curve) % len(_DASHES)]
 
 
 def _published(axes: Axes, reports: Sequence[Report], x: str, y: str) -> None:
@@ -198,14 +212,7 @@ def _legend(figure: Figure, lines: Sequence[Artist], names: Sequence[str]) -> No
     """Below the plot, in as many columns as fit. The figure grows by its height."""
 
     def in_columns(count: int) -> Legend:
-        style: dict[str, Any] = {
-            "fontsize": 9,
-            "frameon": False,
-            "handlelength": 3,
-            "handletextpad": 0.2,
-            "columnspacing": 1.5,
-        }
-        legend = figure.legend(lines, names, loc="outside lower center", ncols=count, **style)
+        legend = figure.legend(lines, names, loc="outside lower center", ncols=count, frameon=False, **_LEGEND)
         for text in legend.get_texts():
             text.set_parse_math(False)  # a run's name may hold a dollar sign
         return legend

@@ -7,8 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from elf_lightning.evaluation.metrics.scores import GPT2_LARGE, LABELS, Figures
-from elf_lightning.evaluation.reports.labels import SamplerSettings
-from elf_lightning.evaluation.reports.report import Protocol
+from elf_lightning.evaluation.reports.report import Protocol, SamplerSettings
 
 #: The paper's entropy of real OpenWebText, for when that text is not at hand.
 OWT_ENTROPY = 5.43
@@ -42,8 +41,8 @@ def paper_task(protocol: Protocol) -> str | None:
 
 
 @cache
-def _results(task: str) -> list[Published]:
-    results = []
+def published(protocol: Protocol) -> list[Published]:
+    task, results = paper_task(protocol), []
     with Path(__file__).with_name("published.csv").open(encoding="utf-8") as file:
         for row in csv.DictReader(file):
             if row["task"] != task:
@@ -53,11 +52,6 @@ def _results(task: str) -> list[Published]:
             sampler = {name: json.loads(value) if value[0].isdigit() else value for name, value in settings}
             results.append(Published(row["system"], sampler, figures))
     return results
-
-
-def published(protocol: Protocol) -> list[Published]:
-    task = paper_task(protocol)
-    return _results(task) if task else []
 
 
 def paper_figures(protocol: Protocol, system: str | None, sampler: SamplerSettings) -> Figures:

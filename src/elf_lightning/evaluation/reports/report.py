@@ -1,7 +1,7 @@
 """The result of one evaluation: a point for each sampler, and what they may be compared with."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import fmean, stdev
@@ -10,7 +10,6 @@ from typing import Any
 from elf_lightning.evaluation.metrics.marks import marks
 from elf_lightning.evaluation.metrics.scores import Figures, in_order
 from elf_lightning.evaluation.reports.formats import read_result, write_result
-from elf_lightning.evaluation.reports.labels import SamplerSettings, label, label_among, varied
 from elf_lightning.evaluation.reports.markup import spreadsheet
 from elf_lightning.runtime.atomic import write_text
 from elf_lightning.runtime.errors import require
@@ -18,6 +17,8 @@ from elf_lightning.weights.fingerprint import Fingerprint, differing
 
 REPORT = "frontier.json"
 _LOWER_IS_BETTER = ("self_bleu", "copied", "repeated_4grams", "empty", "passes", "seconds_per_sample")
+#: Here a sampler of any family is a plain mapping.
+SamplerSettings = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,9 @@ class Point:
         return Point(sampler, figures, errors, bool(reasons), reasons)
 
 
+Curves = dict[str, list[Point]]
+
+
 @dataclass(frozen=True)
 class Report:
     """`points[0]` is the model's own sampler, and `real` holds the figures of held-out real text.
@@ -119,7 +123,7 @@ class Report:
 
     @property
     def varied(self) -> list[str]:
-        return varied([point.sampler for point in self.points])
+        return list(differing([point.sampler for point in self.points]))
 
     @property
     def along(self) -> str | None:
@@ -141,9 +145,9 @@ class Report:
         sound = [point for point in self.points if not point.collapsed and quality in point.figures]
         return min(sound, key=lambda point: self.protocol.loss(point.figures), default=None)
 
-    def curves(self, along: str | None) -> dict[str, list[Point]]:
+    def curves(self, along: str | None) -> Curves:
         """The points in groups that differ only in the setting `along`, by a label of their other settings."""
-        curves: dict[str, list[Point]] = {}
+        curves: Curves = {}
         for point in sorted(self.points, key=lambda point: point.sampler.get(along or "", 0)):
             curves.setdefault(label(point.sampler, [name for name in self.varied if name != along]), []).append(point)
         return curves
@@ -172,6 +176,17 @@ class Report:
         return report
 
 
+def label(sampler: SamplerSettings, names: Sequence[str]) -> str:
+    """Such as "steps=8,gamma=1.5"."""
+    values = {name: sampler[name] for name in names if name in sampler}
+    return ",".join(f"{name}={format(value, 'g') if type(value) is float else value}" for name, value in values.items())
+
+
+def label_among(sampler: SamplerSettings, samplers: Sequence[SamplerSettings]) -> str:
+    """What tells a sampler from the others of its sweep. It names the file of its samples."""
+    return label(sampler, list(differing(samplers)) or ["steps"]) or "default"
+
+
 def differing_settings(reports: Sequence[Report]) -> dict[str, list[Any]]:
     """What the runs differ in, with each one's value, which is `...` where it has none."""
     columns = differing([report.fingerprint.training | report.fingerprint.scoring for report in reports])
@@ -180,24 +195,22 @@ def differing_settings(reports: Sequence[Report]) -> dict[str, list[Any]]:
 
 def rows_of(reports: Sequence[Report], named: bool = False) -> list[list[Any]]:
     """A header, and every point with its figures unrounded."""
-    points = [(report, point) for report in reports for point in report.points]
-    settings = list(dict.fromkeys(name for _, point in points for name in point.sampler))
-    names = in_order(name for _, point in points for name in point.figures)
-    errors = [name for name in names if any(name in point.errors for _, point in points)]
-    shares = ["trained_share"] * any(report.trained_share for report in reports)
-    facts: dict[str, list[Any]] = {}
-    if named:
-        attributes = {"run": "name", "family": "family", "training_seeds": "runs"}
-        facts = {name: [getattr(report, attribute) for report in reports] for name, attribute in attributes.items()}
-    extras = {key: column for key, column in differing_settings(reports).items() if key not in facts}
+    points = [point for report in reports for point in report.points]
+    settings = list(dict.fromkeys(name for point in points for name in point.sampler))
+    names = in_order(name for point in points for name in point.figures)
+    errors = [name for name in names if any(name in point.errors for point in points)]
+    # The columns before and after the points' own have one value for each report.
+    attributes = {"run": "name", "family": "family", "training_seeds": "runs"} if named else {}
+    first = {name: [getattr(report, attribute) for report in reports] for name, attribute in attributes.items()}
+    last = {key: column for key, column in differing_settings(reports).items() if key not in first}
+    if any(report.trained_share for report in reports):
+        last = {"trained_share": [report.trained_share for report in reports]} | last
     if any(report.sampler_class for report in reports):
-        extras["sampler.class_path"] = [report.sampler_class for report in reports]
-    header = [*facts, *settings, *names, *(f"{name}_error" for name in errors), "collapsed", "marks", *shares, *extras]
-    rows: list[list[Any]] = [header]
-    for number, report in enumerate(reports):
-        first, last = ([column[number] for column in part.values()] for part in (facts, extras))
-        last = [report.trained_share] * len(shares) + [None if value is ... else value for value in last]
+        last["sampler.class_path"] = [report.sampler_class for report in reports]
+    rows: list[list[Any]] = [[*first, *settings, *names, *(f"{n}_error" for n in errors), "collapsed", "marks", *last]]
+    for i, report in enumerate(reports):
+        before, after = ([None if cells[i] is ... else cells[i] for cells in part.values()] for part in (first, last))
         for p in report.points:
             values = [*map(p.sampler.get, settings), *map(p.figures.get, names), *map(p.errors.get, errors)]
-            rows.append([*first, *values, p.collapsed, ", ".join(p.marks), *last])
+            rows.append([*before, *values, p.collapsed, ", ".join(p.marks), *after])
     return rows

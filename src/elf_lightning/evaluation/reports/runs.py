@@ -9,9 +9,8 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import NamedTuple
 
-from elf_lightning.evaluation.reports.report import REPORT, Point, Report
+from elf_lightning.evaluation.reports.report import REPORT, Point, Report, differing_settings
 from elf_lightning.runtime.errors import require
-from elf_lightning.weights.fingerprint import differing
 
 #: In an evaluation's folder: the held-out text that its samples were held against.
 REAL = "real.jsonl"
@@ -76,7 +75,7 @@ def _comparable_evaluations(report: Report, files: Sequence[Path]) -> Iterator[R
         if name := report.protocol.conflict_with(other.protocol):
             print(f"{file.parent} is left out: its {name} is not that of {report.name}.", file=sys.stderr)
             continue
-        changes = differing([side.fingerprint.training | side.fingerprint.scoring for side in (report, other)])
+        changes = differing_settings([report, other])
         labels = [
             str(new).rpartition(".")[2] if key == "sampler.class_path" and new else f"{key.rpartition('.')[2]}={new}"
             for key, (_, new) in changes.items()

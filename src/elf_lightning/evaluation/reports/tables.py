@@ -1,13 +1,13 @@
 """What the tables of one run, and of several, hold."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from elf_lightning.evaluation.metrics.references import Interval
 from elf_lightning.evaluation.metrics.scores import FEATURE_TOKENS, LABELS, MAUVE_SCALING, Figures, in_order, title
-from elf_lightning.evaluation.reports.frontier import cost_curves, frontier_curves, gen_ppl_at, matched_entropies
+from elf_lightning.evaluation.reports.frontier import cost_curves, gen_ppl_at, matched_entropies, swept_curves
 from elf_lightning.evaluation.reports.markup import Table
-from elf_lightning.evaluation.reports.report import Point, Report, differing_settings
+from elf_lightning.evaluation.reports.report import Curves, Point, Report, differing_settings
 
 _SHARES = ("valid", "copied", "repeated_4grams", "distinct", "empty")
 _DIGITS = {"passes": ".0f", "seconds_per_sample": ".3g", "entropy": ".3f", "self_bleu": ".1f"}
@@ -28,6 +28,10 @@ def _columns(reports: Sequence[Report], with_symptoms: bool) -> list[str]:
     present = in_order(name for report in reports for name in report.figure_names)
     hidden = {*(() if with_symptoms else _SYMPTOMS), "word_entropy" if "entropy" in present else ""}
     return [name for name in present if name not in hidden]
+
+
+def _cells(point: Point, names: Sequence[str]) -> list[str]:
+    return [cell(name, point.figures, point.errors) for name in names]
 
 
 def _mark(point: Point) -> str:
@@ -55,18 +59,18 @@ def spread_notes(reports: Sequence[Report]) -> list[str]:
     return notes
 
 
+def _notes(reports: Sequence[Report]) -> list[str]:
+    return spread_notes(reports) + overlap_notes(reports)
+
+
 def points_table(report: Report) -> Table:
     names, best, rows = _columns([report], any(point.collapsed for point in report.points)), report.best(), []
     for point in (point for curve in report.curves(report.along).values() for point in curve):
         note = "best" if point is best and len(report.points) > 1 else _mark(point)
-        rows.append([report.label(point), *(cell(name, point.figures, point.errors) for name in names), note])
+        rows.append([report.label(point), *_cells(point, names), note])
     if report.real:
         rows.append(["real text", *(cell(name, report.real) for name in names), ""])
-    return Table(
-        [report.sampler_class or "Sampler", *map(title, names), ""],
-        rows,
-        spread_notes([report]) + overlap_notes([report]),
-    )
+    return Table([report.sampler_class or "Sampler", *map(title, names), ""], rows, _notes([report]))
 
 
 def runs_table(reports: Sequence[Report]) -> Table:
@@ -74,26 +78,25 @@ def runs_table(reports: Sequence[Report]) -> Table:
     names, rows = _columns(reports, with_symptoms=False), []
     for report in reports:
         point = report.best() or report.points[0]
-        figures = [cell(name, point.figures, point.errors) for name in names]
         costs = [_cost(report.cost, name) for name in ("tokens", "operations")]
-        rows.append([report.title, _sampler(report, point), *figures, *costs, _mark(point)])
+        rows.append([report.title, _sampler(report, point), *_cells(point, names), *costs, _mark(point)])
     if real := next((report.real for report in reports if report.real and report.protocol.task == "text"), None):
         rows.append(["real text", "", *(cell(name, real) for name in names), "", "", ""])
     header = ["Run", "Best sampler", *map(title, names), "Training tokens", "Operations", ""]
-    return Table(header, rows, _protocol_notes(reports, names) + spread_notes(reports) + overlap_notes(reports))
+    return Table(header, rows, _protocol_notes(reports, names) + _notes(reports))
 
 
 def settings_table(reports: Sequence[Report]) -> Table | None:
     """A column for each setting in which the runs differ."""
     columns = differing_settings(reports)
-    rows = [[report.title] for report in reports]
-    for key, column in columns.items():
-        unset = "default" if key.endswith("class_path") else "null"
-        for row, value in zip(rows, column, strict=True):
-            row.append(
-                "–" if value is ... else unset if value is None else format(value, ".10g" * (type(value) is float))
-            )
+    rows = [[report.title, *(_setting(key, columns[key][i]) for key in columns)] for i, report in enumerate(reports)]
     return Table(["Run", *(key.removesuffix(".class_path") for key in columns)], rows) if columns else None
+
+
+def _setting(key: str, value: object) -> str:
+    if value is None:
+        return "default" if key.endswith("class_path") else "null"
+    return "–" if value is ... else f"{value:.10g}" if type(value) is float else str(value)
 
 
 def _protocol_notes(reports: Sequence[Report], names: Sequence[str]) -> list[str]:
@@ -124,9 +127,13 @@ def _cost(cost: dict[str, float], name: str) -> str:
     )
 
 
+def _named_curves(reports: Sequence[Report], curves_of: Callable[[Report], Curves]) -> Curves:
+    return {f"{report.title} {name}".strip(): curve for report in reports for name, curve in curves_of(report).items()}
+
+
 def matched_table(reports: Sequence[Report], entropies: Sequence[float] = ()) -> Table | None:
     """Gen. PPL of every curve at the same entropies, if there are any to compare at."""
-    curves = frontier_curves(reports)
+    curves = _named_curves(reports, swept_curves)
     entropies = entropies or matched_entropies(curves)
     if not entropies:
         return None
@@ -142,38 +149,32 @@ def steps_table(reports: Sequence[Report]) -> Table:
     if len({report.family for report in reports if report.points[0].sampler}) > 1:
         return _costs_table(reports)
     quality, entropy = reports[0].quality, reports[0].entropy
+
+    def summary(point: Point) -> str:
+        mark = " collapsed" * point.collapsed
+        return f"{cell(quality, point.figures, point.errors)} ({cell(entropy, point.figures)}){mark}"
+
+    sampled = [report for report in reports if "passes" in report.figure_names]
     curves = {
-        f"{report.title} {label}".strip(): {
-            p.sampler.get("steps") or round(p.figures["passes"]): (
-                f"{cell(quality, p.figures, p.errors)} ({cell(entropy, p.figures)}){' collapsed' * p.collapsed}"
-            )
-            for p in points
-        }
-        for report in reports
-        if "passes" in report.figure_names
-        for label, points in cost_curves(report).items()
+        name: {point.sampler.get("steps") or round(point.figures["passes"]): summary(point) for point in points}
+        for name, points in _named_curves(sampled, cost_curves).items()
     }
     steps = sorted({count for cells in curves.values() for count in cells})
     rows = [[name, *(cells.get(count, "") for count in steps)] for name, cells in curves.items()]
     header = [f"{title(quality)} ({title(entropy).lower()}) at steps", *map(str, steps)]
-    return Table(header, rows, spread_notes(reports) + overlap_notes(reports))
+    return Table(header, rows, _notes(reports))
 
 
 def _costs_table(reports: Sequence[Report]) -> Table:
     names = ["passes", "seconds_per_sample", reports[0].quality, reports[0].entropy]
     rows = [
-        [
-            report.title,
-            _sampler(report, point),
-            *(cell(name, point.figures, point.errors) for name in names),
-            _mark(point),
-        ]
+        [report.title, _sampler(report, point), *_cells(point, names), _mark(point)]
         for report in reports
         for points in cost_curves(report).values()
         for point in points
     ]
     header = ["Run", "Sampler", "Passes", "Seconds", *map(title, names[2:]), ""]
-    return Table(header, rows, ["Passes and seconds are per sample.", *spread_notes(reports), *overlap_notes(reports)])
+    return Table(header, rows, ["Passes and seconds are per sample.", *_notes(reports)])
 
 
 def bootstrap_table(reports: Sequence[Report], intervals: Sequence[dict[str, Interval]]) -> Table:
