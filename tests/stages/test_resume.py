@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from elf_lightning.callbacks.stopping import Stopped
 from elf_lightning.evaluation.metrics.judge import Judge
-from elf_lightning.inference.pipeline import Pipeline
+from elf_lightning.inference.sampling import Writer
 from tests.running import (
     NO_SAMPLES,
     assert_same_run,
@@ -88,16 +88,16 @@ def test_a_checkpoint_alone_is_enough_to_resume(job, runs):
 
 
 def test_a_signal_during_an_evaluation_stops_it(job, monkeypatch):
-    sample = Pipeline._sample
-    monkeypatch.setattr(Pipeline, "_sample", lambda *a: os.kill(os.getpid(), signal.SIGTERM) or sample(*a))
+    sample = Writer.samples
+    monkeypatch.setattr(Writer, "samples", lambda *a: os.kill(os.getpid(), signal.SIGTERM) or sample(*a))
     with pytest.raises(Stopped):
         again(job, "--evaluation.every_n_steps", 2)
     assert checkpoint("run")["global_step"] == 2 and not Path("run/frontier.json").exists()
 
 
 def test_a_signal_stops_a_test_too(runs, monkeypatch):
-    sample, handler = Pipeline._sample, signal.getsignal(signal.SIGUSR1)
-    monkeypatch.setattr(Pipeline, "_sample", lambda *a: os.kill(os.getpid(), signal.SIGUSR1) or sample(*a))
+    sample, handler = Writer.samples, signal.getsignal(signal.SIGUSR1)
+    monkeypatch.setattr(Writer, "samples", lambda *a: os.kill(os.getpid(), signal.SIGUSR1) or sample(*a))
     with pytest.raises(Stopped):
         elf("test", "--weights", runs["pairs"], "--trainer.default_root_dir", "run", "--evaluation.batch_size", 2)
     assert len(records(next(Path("run").glob("samples/*/*.partial")))) == 2
