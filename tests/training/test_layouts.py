@@ -8,6 +8,7 @@ from tests.running import (
     NO_SAMPLES,
     assert_same_run,
     checkpoint,
+    elf,
     events,
     fault,
     finish,
@@ -96,6 +97,14 @@ def test_a_rank_without_any_sample(runs):
     on_two_ranks("test", "--weights", runs["pairs"], *flags, "--evaluation.num_samples", 1, "--data.loss_rows", 1)
     (file,) = Path("run").glob("samples/*/*.jsonl")
     assert records(file) == records(runs["pairs"] / "samples/step-00000008/guidance=1.jsonl")[:1]
+
+
+def test_two_ranks_judge_as_one_does(runs, no_pictures):
+    job = ["validate", "--weights", runs["text"], "--evaluation.prompt_tokens", 3, "--evaluation.sweep", "{}"]
+    elf(*job, "--trainer.default_root_dir", "one")
+    on_two_ranks(*job, "--config", "hardware/ddp", "--trainer.accelerator", "cpu", "--trainer.default_root_dir", "two")
+    one, two = (report(name)["points"][0]["figures"] | {"seconds_per_sample": 0} for name in ("one", "two"))
+    assert "other_prompt_ppl" in one and two == pytest.approx(one, rel=1e-4)
 
 
 def test_the_job_fails_when_a_rank_dies(jobs):
