@@ -48,10 +48,8 @@ def test_a_run_leaves_its_config_checkpoint_samples_and_frontier(runs):
 def test_a_pair_run_logs_bleu_and_a_table(runs):
     logged = events(runs["pairs"])
     assert {"samples/bleu", "samples/rougeL"} <= set(logged.Tags()["scalars"])
-    assert (
-        b"| Source | Output | Reference |"
-        in logged.Tensors("samples/guidance=1/text_summary")[0].tensor_proto.string_val[0]
-    )
+    table = logged.Tensors("samples/guidance=1/text_summary")[0].tensor_proto.string_val[0]
+    assert b"| Source | Output | Reference |" in b" ".join(table.split())
 
 
 def test_a_runs_config_repeats_it(runs):
