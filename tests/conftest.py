@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import random
@@ -14,6 +15,10 @@ settings.load_profile("seeded")
 
 WORDS = ["the", "a", "dog", "cat", "man", "woman", "house", "tree", "red", "small", "runs", "sleeps", "sees", "under"]
 GERMAN = ["der", "ein", "Hund", "Katze", "Mann", "Frau", "Haus", "Baum", "rot", "klein", "läuft", "ruht", "sieht", "am"]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # else each full collection walks all of torch and transformers
 
 
 def pytest_runtest_setup(item):

@@ -103,7 +103,9 @@ def run_command(words):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
-def test_the_examples_run(page, a_users_folder):
+def test_the_examples_run(page, a_users_folder, request):
+    if "tensorboard --logdir" not in page.read_text():
+        request.getfixturevalue("no_pictures")
     ran, variables = 0, {}  # the examples of a page go on from each other
     for language, code in BLOCK.findall(page.read_text()):
         if named := re.match(r"# (\w+\.(?:py|yaml))\n", code):

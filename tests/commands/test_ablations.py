@@ -20,11 +20,12 @@ SWEEPS = {"ablations/sampler": 24, "ablations/source_guidance": 5}
 ABLATIONS = [name for name in known_experiments() if name.startswith("ablations/") and name not in SWEEPS]
 BATCH = Layout(8).batch([([], [5, 6, 7, 5, 1])] * 10, range(10), range(10), T5_SPECIAL)
 CPU = torch.device("cpu")
+pytestmark = pytest.mark.usefixtures("no_pictures")
 
 
 @pytest.fixture(scope="module")
 def encoder(tmp_path_factory):
-    """Stands in for T5-base and T5-large: another width, and another spread."""
+    """Stands in for a T5, faster and with another width and spread."""
     from transformers import T5Config, T5EncoderModel
 
     folder = tmp_path_factory.mktemp("encoder")
@@ -39,7 +40,7 @@ def encoder(tmp_path_factory):
 def test_an_ablation_trains_resumes_exports_and_samples(ablation, files, encoder):
     settings = load_experiment(ablation).settings
     flags = ["--config", ablation, "--config", "smoke", "--data.train", files / "text.txt", *NO_SAMPLES]
-    if settings["model"]["embedder"].get("name", T5_SMALL) != T5_SMALL:
+    if "name" in settings["model"]["embedder"]:
         flags += ["--model.embedder.name", encoder]
     first = checkpoint(fit("run", *flags, "--trainer.max_steps", 2))["ema"]
     last = checkpoint(fit("run", *flags))

@@ -144,7 +144,7 @@ class Generation(Configurable, Callback):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         settings = without_own_metrics({"evaluation": without(describe(self, Generation), "class_path")})
-        language_model(pl_module).provenance.add_section("evaluation", settings["evaluation"])
+        language_model(pl_module).provenance.sections |= settings
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.check(language_model(pl_module))

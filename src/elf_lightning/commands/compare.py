@@ -20,7 +20,7 @@ from elf_lightning.runtime.errors import ElfError, require
 from elf_lightning.runtime.locks import exclusive
 from elf_lightning.runtime.signals import STOP_SIGNALS
 from elf_lightning.stages.stage import LAST_REPORT
-from elf_lightning.weights.students import last_student
+from elf_lightning.weights.checkpoints import last_student
 
 
 def parser(command: str) -> Parser:

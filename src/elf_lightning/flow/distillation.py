@@ -13,7 +13,6 @@ from elf_lightning.flow.interface import DualModeNetwork
 from elf_lightning.flow.objective import Objective, Regression
 from elf_lightning.flow.path import interpolate, logit_normal_grid, per_row, pin
 from elf_lightning.flow.sampler import Field, euler_move
-from elf_lightning.runtime.errors import require, require_at_least
 
 
 class Distillation(Objective):
@@ -27,11 +26,6 @@ class Distillation(Objective):
 
     def __init__(self, teacher: DualModeNetwork, steps: int, teacher_steps: int = 64, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        require_at_least(1, steps=steps, teacher_steps=teacher_steps)
-        require(
-            teacher_steps % steps == 0,
-            f"A round of {steps} steps does not divide the teacher's {teacher_steps} steps.",
-        )
         self.field = partial(Field, teacher)  # so that the teacher is not among this module's weights
         self.steps = steps
         self.rollout_steps = teacher_steps // steps

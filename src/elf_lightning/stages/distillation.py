@@ -20,9 +20,9 @@ from elf_lightning.stages.job import Job
 from elf_lightning.stages.stage import Stage
 from elf_lightning.training.distillation_round import DistillationRound
 from elf_lightning.training.module import language_model
+from elf_lightning.weights.checkpoints import name_last_student
 from elf_lightning.weights.loader import load_weights, locate
 from elf_lightning.weights.model import Weights
-from elf_lightning.weights.students import name_last_student
 
 _LENGTH = ("trainer.max_steps", "trainer.max_epochs")
 _NEW_FOLDER = "For a new distillation, name another folder with --trainer.default_root_dir."

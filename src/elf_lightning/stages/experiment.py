@@ -101,7 +101,7 @@ class Experiment:
             distill, complete["distill"] = parser.parse(family.Rounds, settings.get("distill", {}), "distill")
         first_stage = parser.parse(dict[str, Any] | None, settings.get("first_stage"), "first_stage").value
         complete["first_stage"] = first_stage
-        model.provenance.adopt(complete)
+        model.provenance.settings = complete
         ema, checkpoints, evaluation = callbacks
         return Experiment(model, data, ema, checkpoints, evaluation, options, distill, first_stage, complete, parser)
 

@@ -38,7 +38,7 @@ class Stage:
         self.experiment, self.folder = experiment, folder
         self.model, self.data, self.generation = experiment.model, experiment.data, experiment.evaluation
         self.settings = merge(experiment.settings, {"trainer": {"default_root_dir": str(folder.absolute())}})
-        self.model.provenance.adopt(self.settings)
+        self.model.provenance.settings = self.settings
 
     def resume(self, checkpoint: Weights | None = None) -> tuple[Resume | None, list[str]]:
         """The checkpoint that this stage continues from, and the settings that change with that."""

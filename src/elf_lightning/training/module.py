@@ -128,7 +128,7 @@ class LanguageModel(EvaluatedModel):
         rates = {"lr": lr} | ({"adam_lr": arguments["adam_lr"] * lr / self.lr} if arguments.get("adam_lr") else {})
         self.make_optimizer = partial(kind, **arguments | rates)
         if self.provenance.settings:
-            self.provenance.adopt(merge(self.provenance.settings, {"model": {"optimizer": rates}}))
+            self.provenance.settings = merge(self.provenance.settings, {"model": {"optimizer": rates}})
         for optimizer in self.trainer.optimizers if self._trainer else ():
             optimizer.defaults["lr"] = lr
 

@@ -18,6 +18,7 @@ class Provenance:
 
     Attributes:
         settings: Those of the experiment, where the model was made from one. They hold over what objects say.
+        sections: A callback's own settings, where no experiment states them.
         stored: The description of the weights that were loaded, for as long as they are not trained further.
     """
 
@@ -29,13 +30,6 @@ class Provenance:
     lineage: str | None = None
     command: Command = field(default_factory=Command)
     earlier_cost: dict[str, float] = field(default_factory=lambda: {f"earlier_{name}": 0 for name in _COSTS})
-
-    def adopt(self, settings: Settings) -> None:
-        self.settings = settings
-
-    def add_section(self, name: str, settings: Settings) -> None:
-        """A callback's own settings, where no experiment states them."""
-        self.sections[name] = settings
 
     def start_from(self, weights: Weights) -> None:
         """A new run begins with these weights."""

@@ -10,10 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from elf_lightning.runtime.atomic import write_text
 from elf_lightning.runtime.errors import ElfError, first_line, require
 from elf_lightning.tokenizer import Tokenizer
 
 FOLDER, LAST, BEST = "checkpoints", "last.ckpt", "best.ckpt"
+#: Names the round that a distillation's folder stands for. Earlier commands may have left other rounds beside it.
+_LAST_STUDENT = "last_student.txt"
 
 
 def step_name(step: int) -> str:
@@ -29,6 +32,16 @@ def numbered(folder: Path) -> dict[int, Path]:
 def latest(folder: Path) -> Path | None:
     """Where the run that writes to this folder stands."""
     return folder / LAST if (folder / LAST).exists() else next(reversed(numbered(folder).values()), None)
+
+
+def name_last_student(round_folder: Path) -> None:
+    write_text(round_folder.parent / _LAST_STUDENT, round_folder.name + "\n")
+
+
+def last_student(folder: Path) -> Path:
+    """The last round's folder, if `folder` holds a finished distillation. Otherwise `folder` itself."""
+    file = folder / _LAST_STUDENT
+    return folder / Path(file.read_text("utf-8-sig", "replace").strip()).name if file.is_file() else folder
 
 
 def is_whole(path: Path) -> bool:

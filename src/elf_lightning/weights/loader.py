@@ -20,7 +20,6 @@ from elf_lightning.weights import authors, checkpoints
 from elf_lightning.weights.description import Description
 from elf_lightning.weights.export import CONFIG, TENSORS, TOKENIZER
 from elf_lightning.weights.model import Weights
-from elf_lightning.weights.students import last_student
 
 
 def load_weights(name: str | Path, configs: Sequence[str] = (), raw: bool = False) -> Weights:
@@ -50,7 +49,7 @@ def locate(name: str) -> Path:
         return path.parent
     if path.is_file() or (path / TENSORS).exists():
         return path
-    path = path if checkpoints.latest(path / "checkpoints") else last_student(path)
+    path = path if checkpoints.latest(path / "checkpoints") else checkpoints.last_student(path)
     theirs = authors.newest(file.as_posix() for file in path.rglob("checkpoint_*") if file.is_file())
     newest = checkpoints.latest(path / "checkpoints") or checkpoints.latest(path) or theirs
     if newest is None:

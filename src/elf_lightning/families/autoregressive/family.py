@@ -8,7 +8,7 @@ from elf_lightning.core.losses import Losses
 from elf_lightning.core.randomness import Rngs
 from elf_lightning.families.autoregressive.network import CausalTransformer
 from elf_lightning.families.autoregressive.sampler import ARSampler, search, write
-from elf_lightning.families.common.categorical import finished_rows, given_classes, starting_rows, uniform_rows
+from elf_lightning.families.common.categorical import uniform_rows
 from elf_lightning.families.common.rows import at, count_of, cross_entropy, predicted
 from elf_lightning.families.common.transformer import Shape
 from elf_lightning.tokenizer import SpecialIds
@@ -35,18 +35,18 @@ class ARFamily(Family[CausalTransformer, ARSampler]):
         return {"token_loss": self.negative_log_likelihood(network, batch, seed)}
 
     def negative_log_likelihood(self, network: CausalTransformer, batch: Batch, seed: int) -> tuple[Tensor, Tensor]:
-        features = network(network.shifted(given_classes(network, batch)), is_source=batch.is_source)
+        features = network(network.shifted(network.classes_of(batch)), is_source=batch.is_source)
         loss = cross_entropy(network, features, batch.tokens, predicted(batch).float())
         return loss, count_of(predicted(batch), network.device)
 
     def sample(self, network: CausalTransformer, given: Batch, sampler: ARSampler, rngs: Rngs) -> Tensor:
-        classes = starting_rows(network, given, network.class_of(network.special.eos))
+        classes = network.starting_rows(given, network.class_of(network.special.eos))
         begun = network, classes, to_device(given.is_source.sum(1), network.device), sampler
         classes = search(*begun) if sampler.beams > 1 else write(*begun, uniform_rows(rngs, classes.shape[1]))
-        return finished_rows(network, given, classes)
+        return network.finished_rows(given, classes)
 
     def token_logits(
         self, network: CausalTransformer, given: Batch, where: Tensor, sampler: ARSampler, rngs: Rngs
     ) -> Tensor:
-        features = network(network.shifted(given_classes(network, given)), is_source=given.is_source)
+        features = network(network.shifted(network.classes_of(given)), is_source=given.is_source)
         return network.unembedding(at(features, where))

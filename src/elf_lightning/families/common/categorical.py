@@ -8,10 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from elf_lightning.core.batch import Batch, to_device
+from elf_lightning.core.batch import to_device
 from elf_lightning.core.randomness import Rngs
 from elf_lightning.core.sampling import BaseSampler
-from elf_lightning.families.common.transformer import Transformer
 from elf_lightning.layers.chunked import chunks
 from elf_lightning.runtime.errors import require_at_least, require_positive, require_within
 
@@ -82,18 +81,3 @@ def draw_over_logits(head: nn.Linear, features: Tensor, choose: Callable[[Tensor
 def draw_classes(head: nn.Linear, features: Tensor, sampler: TokenSampler, uniform: Tensor) -> Tensor:
     drawn = draw_over_logits(head, features, lambda logits, part: draw(sampler.probabilities(logits), uniform[part]))
     return drawn.to(features.device)
-
-
-def given_classes(network: Transformer, given: Batch) -> Tensor:
-    return network.unembedding.classes(to_device(given.tokens, network.device))
-
-
-def starting_rows(network: Transformer, given: Batch, fill: Tensor) -> Tensor:
-    """The classes of the source or the prompt, and `fill` where a sampler is to write."""
-    return torch.where(to_device(given.is_source, network.device), given_classes(network, given), fill)
-
-
-def finished_rows(network: Transformer, given: Batch, classes: Tensor) -> Tensor:
-    """Token ids. A given token comes back as it was, also if the network had to read it as <unk>."""
-    is_source, tokens = (to_device(y, network.device) for y in (given.is_source, given.tokens))
-    return torch.where(is_source, tokens, network.token_ids[classes])

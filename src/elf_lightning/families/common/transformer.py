@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.core.network import TokenNetwork
 from elf_lightning.layers.blocks import Block, Stack, check_stack, rms_norm
 from elf_lightning.layers.locality import Locality
@@ -79,6 +80,18 @@ class Transformer(TokenNetwork):
 
     def embed(self, classes: Tensor) -> Tensor:
         return F.embedding(classes, self.unembedding.weight) * self.width**0.5
+
+    def classes_of(self, batch: Batch) -> Tensor:
+        return self.unembedding.classes(to_device(batch.tokens, self.device))
+
+    def starting_rows(self, given: Batch, fill: Tensor) -> Tensor:
+        """The classes of the source or the prompt, and `fill` where a sampler is to write."""
+        return torch.where(to_device(given.is_source, self.device), self.classes_of(given), fill)
+
+    def finished_rows(self, given: Batch, classes: Tensor) -> Tensor:
+        """Token ids. A given token comes back as it was, also if the network had to read it as <unk>."""
+        is_source, tokens = (to_device(y, self.device) for y in (given.is_source, given.tokens))
+        return torch.where(is_source, tokens, self.token_ids[classes])
 
 
 class MaskedTransformer(Transformer):

@@ -9,7 +9,7 @@ from torch import Tensor
 from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.core.losses import Losses
 from elf_lightning.core.rounds import Round
-from elf_lightning.families.common.categorical import given_classes, uniform_rows
+from elf_lightning.families.common.categorical import uniform_rows
 from elf_lightning.families.common.consistency import HalvingRounds, reverse_kl
 from elf_lightning.families.common.rows import at, count_of, even_uniforms, filled, training_rngs, training_time
 from elf_lightning.families.duo.gaussian import DCD_WINDOW, agreement, intact_at, level_at, window_for, wrong_classes
@@ -41,7 +41,7 @@ class DCD(HalvingRounds[Any, DuoNetwork]):
     ) -> Losses:
         batch, classes = filled(family.prompted(batch, seed), student.special.eos), student.classes
         staying, naming = uniform_rows(training_rngs(batch, seed), 2, batch.tokens.shape[1]).unbind(1)
-        x = given_classes(student, batch)
+        x = student.classes_of(batch)
         wrong = wrong_classes(x, to_device(naming.float(), x.device), classes)
         start = training_time(even_uniforms(batch.slot, seed)[0])
         loss = dcd_loss(
@@ -64,7 +64,7 @@ def dcd_loss(
 
     So one uniform says where it turns, and no noise of the vocabulary's width is drawn.
     """
-    x, t = given_classes(student, batch), (start + delta).clamp(max=1)
+    x, t = student.classes_of(batch), (start + delta).clamp(max=1)
 
     def features(network: DuoNetwork, time: Tensor) -> Tensor:
         level = level_at(time, window)

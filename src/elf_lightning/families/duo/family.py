@@ -10,7 +10,7 @@ from elf_lightning.core.family import Family
 from elf_lightning.core.losses import Losses
 from elf_lightning.core.prompts import with_prompts
 from elf_lightning.core.randomness import Rngs
-from elf_lightning.families.common.categorical import finished_rows, given_classes, uniform_rows
+from elf_lightning.families.common.categorical import uniform_rows
 from elf_lightning.families.common.rows import (
     at,
     count_of,
@@ -87,7 +87,7 @@ class DuoFamily(Family[DuoNetwork, DuoSampler]):
     def losses(self, network: DuoNetwork, batch: Batch, seed: int, step: int | None) -> Losses:
         batch = batch if step is None else self.prompted(batch, seed)
         batch, rngs, classes = filled(batch, network.special.eos), training_rngs(batch, seed), network.classes
-        x, t = given_classes(network, batch), training_time(even_uniforms(batch.slot, seed)[0])
+        x, t = network.classes_of(batch), training_time(even_uniforms(batch.slot, seed)[0])
         if step is not None and step < self._curriculum_steps:
             rivals = draw_rivals(x, classes, uniform_rows(rngs, x.shape[1], 1 + 2 * RIVALS))
             corrupted = blend_under_noise(
@@ -104,7 +104,7 @@ class DuoFamily(Family[DuoNetwork, DuoSampler]):
     def sample(self, network: DuoNetwork, given: Batch, sampler: DuoSampler, rngs: Rngs) -> Tensor:
         start, length = noisy_rows(network, given, rngs), given.tokens.shape[1]
         classes = write(network, start, given.is_source, sampler, lambda: uniform_rows(rngs, length))
-        return finished_rows(network, given, classes)
+        return network.finished_rows(given, classes)
 
     def token_logits(self, network: DuoNetwork, given: Batch, where: Tensor, sampler: DuoSampler, rngs: Rngs) -> Tensor:
         if not self.prompt_share:  # the network has learned to ignore its input at the start of the path

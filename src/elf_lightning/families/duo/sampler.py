@@ -10,7 +10,7 @@ from torch import Tensor
 
 from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.core.randomness import Rngs
-from elf_lightning.families.common.categorical import TokenSampler, draw, draw_over_logits, starting_rows, uniform_rows
+from elf_lightning.families.common.categorical import TokenSampler, draw, draw_over_logits, uniform_rows
 from elf_lightning.families.common.rows import END, at, intact_share
 from elf_lightning.families.duo.network import DuoNetwork
 from elf_lightning.families.duo.objective import predict
@@ -45,7 +45,7 @@ def step_weights(p: Tensor, z: Tensor, alpha: float, next_alpha: float) -> Tenso
 def noisy_rows(network: DuoNetwork, given: Batch, rngs: Rngs) -> Tensor:
     """Random classes around the given ones."""
     noise = (uniform_rows(rngs, given.tokens.shape[1]) * network.classes).long()
-    return starting_rows(network, given, to_device(noise, network.device))
+    return network.starting_rows(given, to_device(noise, network.device))
 
 
 def write(

@@ -8,7 +8,7 @@ from elf_lightning.core.family import Family
 from elf_lightning.core.losses import Losses
 from elf_lightning.core.prompts import with_prompts
 from elf_lightning.core.randomness import Rngs
-from elf_lightning.families.common.categorical import finished_rows, given_classes, starting_rows, uniform_rows
+from elf_lightning.families.common.categorical import uniform_rows
 from elf_lightning.families.common.rows import at, count_of, filled, predicted, training_rngs
 from elf_lightning.families.e2d2.network import E2D2Shape, EncoderDecoder, attention_masks
 from elf_lightning.families.e2d2.objective import BlockDraws, block_loss, block_numbers, counted_masks
@@ -65,20 +65,19 @@ class E2D2Family(Family[EncoderDecoder, E2D2Sampler]):
         block = block_numbers(batch.is_source, self.block_size, from_target=True)
         masked, scale = counted_masks(block, training_rngs(batch, seed))
         masks = attention_masks(to_device(block, network.device), to_device(batch.is_source, network.device))
-        return block_loss(network, batch, masked & batch.in_loss, masks, scale), count_of(
-            predicted(batch), network.device
-        )
+        loss = block_loss(network, batch, masked & batch.in_loss, masks, scale)
+        return loss, count_of(predicted(batch), network.device)
 
     def sample(self, network: EncoderDecoder, given: Batch, sampler: E2D2Sampler, rngs: Rngs) -> Tensor:
-        classes = starting_rows(network, given, network.class_of(network.special.eos))
+        classes = network.starting_rows(given, network.class_of(network.special.eos))
         uniform = uniform_rows(rngs, given.tokens.shape[1], 2)
         classes = write(network, classes, given.is_source.sum(1), self.block_size, sampler, uniform)
-        return finished_rows(network, given, classes)
+        return network.finished_rows(given, classes)
 
     def token_logits(
         self, network: EncoderDecoder, given: Batch, where: Tensor, sampler: E2D2Sampler, rngs: Rngs
     ) -> Tensor:
         block = to_device(block_numbers(given.is_source, self.block_size, from_target=True), network.device)
-        x, is_source = given_classes(network, given), to_device(given.is_source, network.device)
+        x, is_source = network.classes_of(given), to_device(given.is_source, network.device)
         features = network(x, x.masked_fill(~is_source, network.classes), *attention_masks(block, is_source), is_source)
         return network.unembedding(at(features, where))

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.core.randomness import Rngs
-from elf_lightning.families.common.categorical import given_classes, uniform_rows
+from elf_lightning.families.common.categorical import uniform_rows
 from elf_lightning.families.common.rows import cross_entropy, training_time
 from elf_lightning.families.e2d2.network import EncoderDecoder
 
@@ -70,6 +70,6 @@ def block_loss(
     network: EncoderDecoder, batch: Batch, masked: Tensor, masks: tuple[Tensor, Tensor], scale: Tensor
 ) -> Tensor:
     """The sum of −log p(x) times `scale`, over the masked positions in the loss."""
-    x = given_classes(network, batch)
+    x = network.classes_of(batch)
     features = network(x, x.masked_fill(to_device(masked, x.device), network.classes), *masks, batch.is_source)
     return cross_entropy(network, features, batch.tokens, (masked & batch.in_loss) * scale)

@@ -1,7 +1,7 @@
 """Progressive distillation."""
 
 from dataclasses import dataclass, field
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar
 
 from elf_lightning.core.batch import Batch
 from elf_lightning.core.losses import Losses
@@ -11,16 +11,8 @@ from elf_lightning.networks import Network
 from elf_lightning.runtime.errors import require, require_at_least
 
 
-class FlowFamily(Protocol):
-    """What distillation asks of the family, which names it as its `Rounds`."""
-
-    objective: Objective
-
-    def losses_of(self, objective: Objective, network: Network, batch: Batch, seed: int, training: bool) -> Losses: ...
-
-
 @dataclass(frozen=True)
-class ProgressiveDistillation(Rounds[FlowFamily, Network]):
+class ProgressiveDistillation(Rounds[Any, Network]):
     """Students of fewer and fewer steps, which all learn from the first teacher. The defaults are the paper's.
 
     Args:
@@ -49,14 +41,14 @@ class ProgressiveDistillation(Rounds[FlowFamily, Network]):
                 f"A round of {steps} steps does not divide distill.teacher_steps ({self.teacher_steps}).",
             )
 
-    def plan(self, family: FlowFamily) -> list[Round]:
+    def plan(self, family: Any) -> list[Round]:
         require(type(family.objective) is Objective, "Distillation extends the standard model.objective only.")
         sampler = {name: value for name in ("gamma", "guidance") if (value := getattr(self, name)) is not None}
         record = {"teacher_steps": self.teacher_steps}
         return [Round(steps, record, {"sampler": sampler | {"steps": steps}}) for steps in self.rounds]
 
     def losses(
-        self, family: FlowFamily, student: Network, teacher: Network, round: Round, batch: Batch, seed: int, step: int
+        self, family: Any, student: Network, teacher: Network, round: Round, batch: Batch, seed: int, step: int
     ) -> Losses:
         objective = Distillation(teacher, round.steps, self.teacher_steps, **family.objective.given_arguments())
         return family.losses_of(objective, student, batch, seed, training=True)

@@ -8,7 +8,6 @@ from elf_lightning.core.family import Family
 from elf_lightning.core.losses import Losses
 from elf_lightning.core.prompts import with_prompts
 from elf_lightning.core.randomness import Rngs
-from elf_lightning.families.common.categorical import finished_rows
 from elf_lightning.families.common.rows import at, count_of, even_uniforms, filled, training_rngs
 from elf_lightning.families.common.transformer import TimedShape
 from elf_lightning.families.flm.fmlm import FMLM
@@ -48,7 +47,7 @@ class FLMFamily(Family[FLMNetwork, FLMSampler]):
 
     def sample(self, network: FLMNetwork, given: Batch, sampler: FLMSampler, rngs: Rngs) -> Tensor:
         classes = write(network, given, sampler, lambda: draw_noise(rngs, given.tokens.shape[1], network))
-        return finished_rows(network, given, classes)
+        return network.finished_rows(given, classes)
 
     def token_logits(self, network: FLMNetwork, given: Batch, where: Tensor, sampler: FLMSampler, rngs: Rngs) -> Tensor:
         if not self.prompt_share:  # the network has learned to ignore its input at the start of the path

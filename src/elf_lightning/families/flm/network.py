@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.core.randomness import Rngs, normal_rows
-from elf_lightning.families.common.categorical import given_classes, over_logits
+from elf_lightning.families.common.categorical import over_logits
 from elf_lightning.families.common.transformer import TimedShape, TimedTransformer
 from elf_lightning.layers.chunked import chunks
 from elf_lightning.layers.linear import linear
@@ -64,9 +64,7 @@ def by_row(values: Tensor, device: torch.device) -> Tensor:
 def predict(network: FLMNetwork, batch: Batch, state: Tensor, tau: Tensor, end: Tensor | None = None) -> Tensor:
     """The features of a state whose source is set to its exact tokens. The (B,) times are on the host."""
     device = state.device
-    state = torch.where(
-        to_device(batch.is_source, device)[..., None], network.embed(given_classes(network, batch)), state
-    )
+    state = torch.where(to_device(batch.is_source, device)[..., None], network.embed(network.classes_of(batch)), state)
     end = None if end is None else to_device(end.float(), device)
     return network(state, to_device(tau.float(), device), end, batch.is_source)
 
@@ -97,7 +95,7 @@ def noise_state(network: FLMNetwork, noise: Noise, rows: Tensor, length: int) ->
 def noisy_state(network: FLMNetwork, batch: Batch, t: Tensor, noise: Noise, rows: Tensor) -> Tensor:
     """t·x + (1 − t)·ε, for some rows of the batch."""
     share = by_row(t[rows], network.device)
-    clean = network.embed(given_classes(network, batch[rows]))
+    clean = network.embed(network.classes_of(batch[rows]))
     return share * clean + (1 - share) * noise_state(network, noise, rows, batch.tokens.shape[1])
 
 

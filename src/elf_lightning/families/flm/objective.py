@@ -5,7 +5,6 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from elf_lightning.core.batch import Batch
-from elf_lightning.families.common.categorical import given_classes
 from elf_lightning.families.common.rows import at
 from elf_lightning.families.flm.clock import time_of
 from elf_lightning.families.flm.network import FLMNetwork, Noise, capped, noisy_state, predict
@@ -15,7 +14,7 @@ from elf_lightning.layers.chunked import chunked_loss
 def flm_loss(network: FLMNetwork, batch: Batch, tau: Tensor, noise: Noise) -> Tensor:
     """Summed over the positions in the loss."""
     state = noisy_state(network, batch, time_of(tau, network.classes), noise, torch.arange(len(batch)))
-    features, x = (at(y, batch.in_loss) for y in (predict(network, batch, state, tau), given_classes(network, batch)))
+    features, x = (at(y, batch.in_loss) for y in (predict(network, batch, state, tau), network.classes_of(batch)))
     return chunked_loss(
         network.unembedding, features, lambda logits, part: F.cross_entropy(capped(logits), x[part], reduction="sum")
     )

@@ -6,7 +6,7 @@ from elf_lightning.core.batch import Batch
 from elf_lightning.core.family import Family
 from elf_lightning.core.losses import Losses
 from elf_lightning.core.randomness import Rngs
-from elf_lightning.families.common.categorical import finished_rows, given_classes, uniform_rows
+from elf_lightning.families.common.categorical import uniform_rows
 from elf_lightning.families.common.rows import (
     at,
     count_of,
@@ -53,8 +53,8 @@ class MDLMFamily(Family[MaskedTransformer, MDLMSampler]):
 
     def sample(self, network: MaskedTransformer, given: Batch, sampler: MDLMSampler, rngs: Rngs) -> Tensor:
         uniform = uniform_rows(rngs, given.tokens.shape[1], 2)
-        classes = write(network, given_classes(network, given), ~given.is_source, sampler, uniform)
-        return finished_rows(network, given, classes)
+        classes = write(network, network.classes_of(given), ~given.is_source, sampler, uniform)
+        return network.finished_rows(given, classes)
 
     def token_logits(
         self, network: MaskedTransformer, given: Batch, where: Tensor, sampler: MDLMSampler, rngs: Rngs

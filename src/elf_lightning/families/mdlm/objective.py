@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from elf_lightning.core.batch import Batch, to_device
-from elf_lightning.families.common.categorical import given_classes
 from elf_lightning.families.common.rows import cross_entropy, intact_share
 from elf_lightning.families.common.transformer import MaskedTransformer
 
@@ -19,7 +18,7 @@ def masks_at(t: Tensor, batch: Batch, uniform: Tensor) -> Tensor:
 
 
 def masked_classes(network: MaskedTransformer, batch: Batch, masked: Tensor) -> Tensor:
-    return given_classes(network, batch).masked_fill(to_device(masked, network.device), network.classes)
+    return network.classes_of(batch).masked_fill(to_device(masked, network.device), network.classes)
 
 
 def masked_loss(

@@ -8,13 +8,10 @@ from elf_lightning.core.losses import Losses
 from elf_lightning.core.randomness import Rngs
 from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.families.common.rows import cross_entropy
-from elf_lightning.families.span_corruption.embedder import CorpusEncoder
 from elf_lightning.families.span_corruption.network import EncoderDecoder, EncoderShape
 from elf_lightning.families.span_corruption.objective import Spans
 from elf_lightning.runtime.errors import ElfError
 from elf_lightning.tokenizer import SpecialIds
-
-__all__ = ["CorpusEncoder", "SpanCorruptionFamily"]
 
 
 class SpanCorruptionFamily(Family[EncoderDecoder, BaseSampler]):
