@@ -2,7 +2,7 @@
 extends: elf_ce
 family_part: laptop
 model:
-  schedule: {warmup_steps: 30, decay_share: 0.8, max_operations: 8.0e+13}
+  schedule: {warmup_steps: 30, decay_share: 0.8, max_operations: 7.2e+13}
   vocabulary: corpus
   micro_batch_size: 32  # rows are packed, so their unused positions take no memory
 data: {batch_size: 32, loss_rows: 128, lossless: true}

@@ -51,10 +51,13 @@ def sample(family, network, batch, extras=Extras(), **settings):  # noqa: B008 (
 
 def test_a_row_depends_neither_on_its_batch_nor_on_the_chunks(monkeypatch):
     (family, network), batch = random_model(), s.random_rows()
-    together, tokens = gradient(family, network, [batch]), sample(family, network, batch, repeat_penalty=3)[0][-1]
+    together, tokens = (
+        gradient(family, network, [batch]),
+        sample(family, network, batch, repeat_penalty=3, shortlist=9)[0][-1],
+    )
     monkeypatch.setitem(chunked.NUMBERS_AT_A_TIME, "cpu", 40)
     s.close(gradient(family, network, batch.split(1)), together)
-    alone = [sample(family, network, row, repeat_penalty=3)[0][-1] for row in batch.split(1)]
+    alone = [sample(family, network, row, repeat_penalty=3, shortlist=9)[0][-1] for row in batch.split(1)]
     assert torch.equal(torch.cat(alone), tokens)
 
 
@@ -79,6 +82,13 @@ def test_an_output_that_fills_its_room_is_drawn_again_and_its_source_is_computed
     assert calls.count("source") == 1 and calls.count("norm") == 4 * (3 + 1)
     network.unembedding.bias.data[network.eos_class] = 100
     assert sample(family, network, batch)[1] == [3, 3]
+
+
+def test_a_shortlist_keeps_a_row_to_that_many_tokens_and_a_whole_one_changes_nothing():
+    (family, network), batch = random_model(room=(0, 14)), s.random_rows()
+    plain, whole, short = (sample(family, network, batch, shortlist=size)[0][-1] for size in (0, 99, 2))
+    assert torch.equal(plain, whole) and not torch.equal(plain, short)
+    assert all(len({*row[free].tolist(), 1}) <= 2 for row, free in zip(short, ~batch.is_source, strict=True))
 
 
 def test_of_two_equal_neighbours_the_less_certain_takes_its_second_choice():

@@ -24,6 +24,8 @@ from elf_lightning.networks import Embedder, T5Encoder
 from elf_lightning.runtime.errors import require, require_at_least
 from elf_lightning.tokenizer import SpecialIds, Tokenizer
 
+_SOURCES_AT_A_TIME = 6
+
 
 class ELFCEFamily(UsesEmbedder, Family[ELFCENetwork, ELFCESampler]):
     """A flow in ELF's embeddings whose network predicts tokens. It is our variant, and not the paper's.
@@ -90,6 +92,13 @@ class ELFCEFamily(UsesEmbedder, Family[ELFCENetwork, ELFCESampler]):
             return batch, self.embedder(network, without_fill(batch))
         return batch, self.cache(network, without_fill(batch), torch.zeros(len(batch), dtype=torch.bool), prompts)
 
+    def _embed_given(self, network: ELFCENetwork, given: Batch) -> Tensor:
+        """A CPU embeds sources of like length together, since it pays for every position up to the longest."""
+        order = given.is_source.sum(1).argsort(stable=True)
+        parts = order.split(_SOURCES_AT_A_TIME if network.device.type == "cpu" else len(order))
+        x = torch.cat([self.embedder.given(network, given[part]) for part in parts])
+        return x[to_device(order.argsort(), x.device)]
+
     def losses(self, network: ELFCENetwork, batch: Batch, seed: int, step: int | None) -> Losses:
         if step is None:
             x = self.embedder(network, without_fill(batch))
@@ -113,9 +122,7 @@ class ELFCEFamily(UsesEmbedder, Family[ELFCENetwork, ELFCESampler]):
         shape = (given.tokens.shape[1], network.embedding_width)
         require(extras.noise is None or extras.noise.shape[1:] == shape, f"noise must have rows of the shape {shape}.")
         draft = None if extras.strength is None else self.embedder(network, given)
-        steps = Writer(network, given, sampler, rngs, extras, self.embedder.given(network, given), draft).write(
-            self.room
-        )
+        steps = Writer(network, given, sampler, rngs, extras, self._embed_given(network, given), draft).write(self.room)
         return [*steps, steps[-1]] if extras.trajectory else steps[-1:]
 
     def token_logits(
@@ -128,7 +135,7 @@ class ELFCEFamily(UsesEmbedder, Family[ELFCENetwork, ELFCESampler]):
     ) -> Tensor:
         """The prediction of the first pass."""
         is_source, is_target = given.is_source, ~given.is_source
-        context = network.context(network.encode(self.embedder.given(network, given), is_source), is_source, is_target)
+        context = network.context(network.encode(self._embed_given(network, given), is_source), is_source, is_target)
         noise = packed_noise(rngs, is_target, network)
         c = torch.zeros_like(noise)
         features = network(c.new_zeros(len(given)), sampler.state(c, noise, 0.0), c, context)

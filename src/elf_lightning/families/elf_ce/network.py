@@ -3,6 +3,7 @@
 Both are packed: a tensor has one entry for each position in use, in the order of the rows.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -25,7 +26,7 @@ from elf_lightning.tokenizer import SpecialIds
 
 _TIME_FREQUENCIES = 16
 #: A prediction is the mean of this many tokens' rows. The product with the whole table would cost half of a pass.
-_LIKELIEST = 8
+LIKELIEST = 8
 
 
 @dataclass(frozen=True)
@@ -101,13 +102,20 @@ class ELFCENetwork(EmbeddedNetwork):
         h = self.state_input(torch.cat([z, c], -1)) + time.index_select(0, context.rows)
         return self.norm(self.blocks(h, context.positions, context.visible, memory=context.source))
 
-    def likeliest(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """The log-probabilities and the classes of each position's likeliest tokens, both (N, k)."""
-        parts = chunks(len(features), len(self.table), features.device)
-        best = [
-            self.unembedding(features[part]).log_softmax(-1).topk(min(_LIKELIEST, len(self.table))) for part in parts
-        ]
-        return torch.cat([log_p for log_p, _ in best]), torch.cat([classes for _, classes in best])
+    def likeliest(
+        self, features: Tensor, watch: Callable[[Tensor, slice], object] | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The log-probabilities and the classes of each position's likeliest tokens, both (N, k).
+
+        `watch` gets all probabilities, for some positions at a time.
+        """
+        best = []
+        for part in chunks(len(features), len(self.table), features.device):
+            p = self.unembedding(features[part]).softmax(-1)
+            best.append(p.topk(min(LIKELIEST, len(self.table))))
+            if watch:
+                watch(p, part)
+        return torch.cat([p for p, _ in best]).log(), torch.cat([classes for _, classes in best])
 
     def expected_embedding(self, logits: Tensor, classes: Tensor) -> Tensor:
         """x̂ = softmax(logits) · E, over these (N, k) classes."""

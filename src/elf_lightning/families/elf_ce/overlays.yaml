@@ -7,7 +7,7 @@ text:
     sweep: {temperature: [0.6, 0.8, 1.0]}
 
 pairs:
-  sampler: {steps: 10, end_time: 0.35, temperature: 0.5, noise_scale: 0.5, eos_penalty: 1.5, repeat_penalty: 4.0}
+  sampler: {steps: 11, end_time: 0.25, temperature: 0.5, noise_scale: 0.2, eos_penalty: 2.0, repeat_penalty: 4.0, shortlist: 512}
 
 tiny:
   model:

@@ -12,7 +12,7 @@ from elf_lightning.core.batch import Batch, rows_where, to_device
 from elf_lightning.core.passes import count_pass
 from elf_lightning.core.sampling import BaseSampler, Extras
 from elf_lightning.families.common.rows import at
-from elf_lightning.families.elf_ce.network import Context, ELFCENetwork
+from elf_lightning.families.elf_ce.network import LIKELIEST, Context, ELFCENetwork
 from elf_lightning.families.elf_ce.objective import packed_noise
 from elf_lightning.families.elf_ce.room import Room, first_free
 from elf_lightning.flow.path import NOISE_SCALE
@@ -31,6 +31,8 @@ class ELFCESampler(BaseSampler):
         noise_scale: The size of the noise, as a share of that in training.
         eos_penalty: Lowers the logit of EOS, which the fill makes too likely.
         repeat_penalty: Where two neighbours predict the same token, lowers its logit for the less certain of them.
+        shortlist: After the first pass, a row chooses among this many tokens, the likeliest in that pass. That saves
+            most of the head's work. At 0 it chooses among all.
     """
 
     steps: int = 32
@@ -39,10 +41,12 @@ class ELFCESampler(BaseSampler):
     noise_scale: float = 1.0
     eos_penalty: float = 0.0
     repeat_penalty: float = 0.0
+    shortlist: int = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(1, steps=self.steps)
+        require_at_least(0, shortlist=self.shortlist)
         require_within(0, 1, end_time=self.end_time)
         require_positive(temperature=self.temperature)
         require_within(0, 100, noise_scale=self.noise_scale, repeat_penalty=self.repeat_penalty)
@@ -62,6 +66,26 @@ class ELFCESampler(BaseSampler):
 
     def state(self, x: Tensor, noise: Tensor, t: float) -> Tensor:
         return torch.lerp(NOISE_SCALE * self.noise_scale * noise, x, t)
+
+
+class Shortlist:
+    """As `network.likeliest`. The first call picks each row's `size` classes, and later calls look only at those."""
+
+    def __init__(self, network: ELFCENetwork, context: Context, size: int) -> None:
+        self.network, self.context, self.size = network, context, min(size, len(network.table))
+        self.classes: Tensor | None = None
+
+    def __call__(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        head, (_, positions, rows, visible) = self.network.unembedding, self.context
+        if self.classes is None:
+            counts = features.new_zeros(len(visible), head.out_features)
+            best = self.network.likeliest(features, lambda p, part: counts.index_add_(0, rows[part], p))
+            self.classes = counts.index_fill_(1, self.network.eos_class[None], torch.inf).topk(self.size).indices
+            self.weight, self.bias = head.weight[self.classes].mT, head.bias[self.classes][:, None]
+            return best
+        logits = positions.from_rows(torch.baddbmm(self.bias, positions.to_rows(features), self.weight))
+        log_p, places = logits.log_softmax(-1).topk(min(LIKELIEST, self.size))
+        return log_p, self.classes[rows[:, None], places]
 
 
 @dataclass(frozen=True)
@@ -110,6 +134,7 @@ class Writer:
         x = c if self.draft is None else at(self.draft, is_target)
         # A text is settled early on the path, so the root spreads the strengths over the times that change it.
         start = 0.0 if extras.strength is None else sampler.end_time * (1 - extras.strength**0.5)
+        likeliest = Shortlist(network, context, sampler.shortlist) if sampler.shortlist else network.likeliest
         steps: list[Tensor] = []
         for t in np.linspace(start, sampler.end_time, sampler.steps).tolist():
             noise = packed_noise(self.rngs, is_target, network)
@@ -117,7 +142,7 @@ class Writer:
                 noise = at(extras.noise.to(noise), is_target)
             count_pass(rows)
             features = network(c.new_full((len(rows),), t), sampler.state(x, noise, t), c, context)
-            log_p, classes = network.likeliest(features)
+            log_p, classes = likeliest(features)
             logits = sampler.adjusted(log_p, classes, network.eos_class, is_adjacent)
             x = c = network.expected_embedding(logits / sampler.temperature, classes)
             steps.append(classes.gather(1, logits.argmax(1, keepdim=True))[:, 0])
