@@ -27,11 +27,15 @@ class Command:
     settings: Settings = field(default_factory=dict)
 
     def with_settings(self, settings: Settings) -> "Command":
+        """A command whose experiments are not known keeps the few `settings` that its migration chose."""
         return self if self.experiments is None else replace(self, settings=settings)
 
     def continued(self, composed: Settings, chosen: list[str], scope: Sequence[str]) -> Settings:
-        """A later command's settings, with the run's own within `scope`, but for the keys that a user has `chosen`."""
-        keys = [self._extent(key, composed) for key in (*self.stated, *chosen)]
+        """A later command's `composed` settings, with this run's stored values back in place within `scope`.
+
+        A key keeps its composed value if the user has `chosen` it now, or stated it then and so may have dropped it.
+        """
+        keys = [self._chosen_with(key, composed) for key in (*self.stated, *chosen)]
         stored = select(self.settings, *scope)
         stored = without(stored, *keys, *(key for key, _ in leaves(stored) if any(overlaps(key, k) for k in keys)))
         if self.experiments is not None:  # what a shipped file has come to say since is no part of this run
@@ -39,7 +43,7 @@ class Command:
             composed = without(composed, *(key for key, _ in carried if not any(overlaps(key, k) for k in keys)))
         return merge(composed, stored)
 
-    def _extent(self, key: str, composed: Settings) -> str:
+    def _chosen_with(self, key: str, composed: Settings) -> str:
         """Naming a class chooses its arguments too, unless it is the class that the run has."""
         slot = key.removesuffix(".class_path")
         before, now = lookup(self.settings, f"{slot}.class_path"), lookup(composed, slot)

@@ -60,8 +60,6 @@ def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
     settings, kept = content["settings"], content.pop("predates", {})
     if content["family"] in ("AR", "MDLM", "Duo", "E2D2", "FLM"):
         content, kept = content | {"settings": merge(settings, _NO_LOCALITY)}, merge(kept, _NO_LOCALITY)
-    if content["family"] in ("AR", "MDLM", "Duo", "E2D2", "FLM"):
-        kept = merge(kept, {"model": {"network": {"neighbours": 0, "restart_positions": False}}})
     is_first_stage = content["family"] == "SpanCorruption" or _uses(settings, "model.objective", "DecoderObjective")
     keys = [key for slot, name, keys in _UNSEEN_BY_CONDITIONS if _uses(settings, slot, name) for key in (slot, *keys)]
     return content | {"command": {"settings": merge(kept, {} if is_first_stage else select(settings, *keys))}}

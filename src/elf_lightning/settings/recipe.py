@@ -60,14 +60,14 @@ class Recipe:
 
     def compose(self, family: type[Family], of_module: dict[str, Parameter] | None = None) -> Settings:
         """One mapping, still without defaults. `of_module` are the LightningModule's settings, if it is needed."""
-        usual = arguments(parameters(family) | (of_module or {}), {})
-        base = merge({"data": {"class_path": "TextDataModule"}, "model": default_classes(usual)}, self.inherited)
+        defaults = arguments(parameters(family) | (of_module or {}), {})
+        base = merge({"data": {"class_path": "TextDataModule"}, "model": default_classes(defaults)}, self.inherited)
         flags = [(k, v) for k, v in self.flags if k not in ("model", "model.class_path") or isinstance(v, dict)]
         files = without(_stacked(base, self.layers, flags, family), "model.class_path")
         settings = merge(apply(interpolated(files, flags), flags), {"model": {"class_path": self.model_name}})
         if lookup(self.earlier.settings, "model.class_path") not in (None, self.model_name):
             return settings  # another family's settings mean nothing here
-        chosen = self._stated_keys()
+        chosen = self._stated_keys()  # and below, whatever differs because other experiments are named
         if self.configs and self.earlier.experiments is not None:  # both sides are read as they ship today
             sides = (shipped_layers(names) for names in (self.earlier.experiments, self._experiments()))
             before, after = (dict(leaves(_stacked(base, layers, flags, family))) for layers in sides)
@@ -117,9 +117,9 @@ def _stacked(settings: Settings, layers: Sequence[Layer], flags: Sequence[Flag],
         is_sound = isinstance(conditions, dict) and all(isinstance(block or {}, dict) for block in conditions.values())
         require(is_sound, f"{layer.path}: `when` must map class names to settings.")
         names = {condition: _class_names(condition) for condition in conditions}
-        awaited = set().union(*names.values())
-        naming = [(key, value) for key, value in flags if strings(value) & awaited and not key.endswith("+")]
-        settings = apply(_merged(apply(settings, naming), without(layer.settings, "when")), naming)
+        in_conditions = set().union(*names.values())
+        class_flags = [(key, value) for key, value in flags if strings(value) & in_conditions and not key.endswith("+")]
+        settings = apply(_merged(apply(settings, class_flags), without(layer.settings, "when")), class_flags)
         for condition, block in conditions.items():
             if names[condition] & (strings(without(apply(settings, flags), "first_stage")) | {name_of(family)}):
                 settings = _merged(settings, block or {})

@@ -1,4 +1,4 @@
-"""An experiment as objects: the one place where its settings are parsed."""
+"""An experiment as objects, made from its settings."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -93,9 +93,9 @@ class Experiment:
         options, complete["trainer"] = trainers.parse(settings.get("trainer", {}), parser)
         callbacks = []
         for key, kind in CALLBACKS.items():
-            callback, own = parser.parse(kind, settings.get(key, {}), key)
+            callback, section = parser.parse(kind, settings.get(key, {}), key)
             callbacks.append(callback)
-            complete[key] = without(own, "class_path") if type(callback) is kind else own
+            complete[key] = without(section, "class_path") if type(callback) is kind else section
         distill = None
         if family.Rounds:
             distill, complete["distill"] = parser.parse(family.Rounds, settings.get("distill", {}), "distill")

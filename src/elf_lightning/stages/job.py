@@ -23,7 +23,7 @@ from elf_lightning.weights.model import Weights
 
 @dataclass(frozen=True)
 class Job:
-    """Its settings are the weights' own, then the experiments, then the flags. The later always wins.
+    """One command line. Its settings are the weights' own, then the experiments, then the flags: see `Recipe`.
 
     Attributes:
         command: The name of the `elf` command.
@@ -50,7 +50,8 @@ class Job:
         return load_weights(name, self.configs, self.raw_weights) if name else None
 
     @cached_property
-    def _own(self) -> Recipe:
+    def _users_recipe(self) -> Recipe:
+        """The files and flags alone, without any stored model or run."""
         return Recipe(self.configs, self.flags)
 
     @property
@@ -70,11 +71,12 @@ class Job:
     def _experiment(self, resumed: Command | None) -> Experiment:
         recipe = Recipe(self.configs, self.flags, self._inherited(), resumed or self._model_command, bool(resumed))
         if self.model:
-            own, asked = self.model.description.family, name_of(model_classes(recipe.model_name, recipe.parser)[0])
-            require(own == asked, f"{self.model.name} is a model of the family {own}, not of {asked}.")
+            stored, named = self.model.description.family, name_of(model_classes(recipe.model_name, recipe.parser)[0])
+            require(stored == named, f"{self.model.name} is a model of the family {stored}, not of {named}.")
         return Experiment.of(recipe)
 
     def _inherited(self) -> Settings:
+        """The stored model's settings, less those that no longer go with the user's data."""
         if self.model is None:
             return {}
         stored = select(self.model.description.settings, *PORTABLE)
@@ -94,7 +96,7 @@ class Job:
 
     def _stated_data(self, stored_class: str) -> Settings:
         """What the user says of the data. Naming another class, such as WMT14, also names its splits."""
-        stated = lookup(with_absolute_paths(self._own.stated()), "data")
+        stated = lookup(with_absolute_paths(self._users_recipe.stated()), "data")
         stated = stated if isinstance(stated, dict) else {}
         named = shipped_class(str(stated.get("class_path"))) if stated.get("class_path") != stored_class else None
         return select(arguments(parameters(named), {}) if named else {}, *SPLITS) | stated
@@ -103,7 +105,7 @@ class Job:
     def folder(self) -> Path:
         """The folder that the user named, else the run of a model that is continued or scored, else one in `runs`."""
         named = lookup(Recipe(flags=self.flags).stated(), "trainer.default_root_dir")
-        for layer in reversed(self._own.layers):
+        for layer in reversed(self._users_recipe.layers):
             if not named and (named := lookup(layer.settings, "trainer.default_root_dir")):
                 # A run's own config means that run, wherever it has been moved.
                 named = layer.path.parent if _is_a_runs_own(layer) else named

@@ -18,11 +18,11 @@ _NEW_RUN = "For a new run, name another folder with --trainer.default_root_dir."
 
 @dataclass(frozen=True)
 class Resume:
-    """The checkpoint to continue from. `asked` is whether the user named it."""
+    """The checkpoint to continue from. `is_named` is whether --ckpt_path named it."""
 
     path: Path
     weights: Weights
-    asked: bool
+    is_named: bool
 
     def check_settings(self, model: LanguageModel, settings: Settings) -> list[str]:
         """Refuse a change that cannot be applied, and return the others."""
@@ -43,7 +43,7 @@ class Resume:
         free = (*_FREE, *(f"model.{name}" for name in model.free))
         doubtful = [change for key, change in changed.items() if not key.startswith(free)]
         require(
-            self.asked or not doubtful,
+            self.is_named or not doubtful,
             f"{self.path} belongs to a run with other settings ({'; '.join(doubtful)}). {_NEW_RUN}"
             + ("" if student else f" To continue it with these, add --ckpt_path {self.path}."),
         )
@@ -56,7 +56,7 @@ class Resume:
     def check_origin(self, start: Weights | None) -> None:
         """A folder's run continues unasked only if it began with the weights that this command begins with."""
         require(
-            self.asked or self.weights.description.origin == (start and start.fingerprint),
+            self.is_named or self.weights.description.origin == (start and start.fingerprint),
             f"{self.path} belongs to a run that started from other weights. {_NEW_RUN}",
         )
 
@@ -68,17 +68,17 @@ class Resume:
         )
 
 
-def find_resume(folder: Path, asked: Weights | None) -> Resume | None:
-    """What a run in `folder` continues from, given any `--ckpt_path` as `asked`."""
+def find_resume(folder: Path, named: Weights | None) -> Resume | None:
+    """What a run in `folder` continues from, given any `--ckpt_path` as `named`."""
     saved = folder / checkpoints.FOLDER
     latest = checkpoints.latest(saved)
-    if asked:
-        path = locate(asked.name)
-        require(path.is_file() and asked.self_described, f"{asked.name} holds no run to continue. Use --weights.")
+    if named:
+        path = locate(named.name)
+        require(path.is_file() and named.self_described, f"{named.name} holds no run to continue. Use --weights.")
         if latest is None:
-            return Resume(path, asked, asked=True)
+            return Resume(path, named, is_named=True)
         if path.parent.resolve() == saved.resolve():
-            newer = None if path.name == checkpoints.LAST else checkpoints.newest_whole(saved, asked.description.step)
+            newer = None if path.name == checkpoints.LAST else checkpoints.newest_whole(saved, named.description.step)
             require(newer is None, f"Continuing from {path} here would overwrite {newer}. {_NEW_RUN}")
-            return Resume(path, asked, asked=True)
-    return Resume(latest, load_weights(latest), asked=False) if latest else None
+            return Resume(path, named, is_named=True)
+    return Resume(latest, load_weights(latest), is_named=False) if latest else None

@@ -13,7 +13,7 @@ from elf_lightning.weights.loader import load_weights
 def train(job: Job) -> Stage:
     """Train, fine-tune or continue."""
     with owning(folder := job.folder):
-        start, asked = (None, job.model) if job.ckpt_path else (job.model, None)
+        start, checkpoint = (None, job.model) if job.ckpt_path else (job.model, None)
         experiment = job.experiment()
         stage, first = Stage(experiment, folder), folder / "first_stage"
         family = experiment.model.family
@@ -25,7 +25,7 @@ def train(job: Job) -> Stage:
                 if family.pretraining:  # from here on, the checkpoints carry what it needs of them
                     family.build_on(load_weights(first).tensors)
             start = load_weights(first) if first.exists() and not family.pretraining else None
-        stage.fit(start, asked)
+        stage.fit(start, checkpoint)
     return stage
 
 
