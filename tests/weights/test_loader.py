@@ -187,7 +187,7 @@ def test_a_pickle_runs_no_code():
     [
         ({"class_path": "planted.Thing"}, "may not run code"),
         ("planted.Thing", "may not run code"),
-        ({"class_path": "SharedDecoder", "depth": "${oc.env:HOME}"}, "was not loaded"),
+        ({"class_path": "SeparateDecoder", "depth": "${oc.env:HOME}"}, "not '${oc.env:HOME}'"),
     ],
 )
 def test_stored_settings_import_nothing(runs, monkeypatch, value, message):

@@ -63,7 +63,8 @@ def read(command: str, arguments: Sequence[str], meanings: Callable[[Job], dict[
         job = replace(job, flags=[(_renamed(key, names), value) for key, value in flags])
     if options.print_config:
         if model := job.weights or job.ckpt_path:
-            print(f"# Add --{'weights' if job.weights else 'ckpt_path'} {model!r}, which no file can state.")
+            raw = " --raw_weights" if job.raw_weights else ""
+            print(f"# Add --{'weights' if job.weights else 'ckpt_path'} {model!r}{raw}, which no file can state.")
         print(to_yaml(job.experiment().settings), end="")
         raise SystemExit(0)
     return job

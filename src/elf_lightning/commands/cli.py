@@ -51,7 +51,11 @@ def run(arguments: Sequence[str]) -> None:
         print(_completion("".join([command.partition("=")[2], *options])))
         return
     require(command in COMMANDS, f"There is no command '{command}'. The commands are: {', '.join(COMMANDS)}.")
-    _module(command).main(command, options)
+    try:
+        _module(command).main(command, options)
+    except RuntimeError as error:  # `Path.expanduser` has no error of its own
+        require("determine home directory" not in str(error), "A path's ~ names no home folder. Did you mean ~/?")
+        raise
 
 
 def _module(command: str) -> Any:

@@ -88,8 +88,8 @@ def find_class(name: str, kinds: tuple[type, ...], trusted: Collection[str]) -> 
     """
     module, _, last = name.rpartition(".")
     candidates = [cls for kind in kinds for cls in subclasses(kind)]
-    shipped = {name_of(cls): cls for cls in reversed(candidates) if is_ours(cls) and not cls.__name__.startswith("_")}
-    if (not module or module.startswith("elf_lightning")) and last.removesuffix("Family") in shipped:
+    shipped = {name_of(cls): cls for cls in reversed(candidates) if is_ours(cls) and name_of(cls)[:1].isalpha()}
+    if (not module or module.partition(".")[0] == "elf_lightning") and last.removesuffix("Family") in shipped:
         return shipped[last.removesuffix("Family")]
     harmless = all(is_ours(kind) or kind.__module__.startswith("torch.optim") for kind in kinds)
     require(
@@ -97,11 +97,15 @@ def find_class(name: str, kinds: tuple[type, ...], trusted: Collection[str]) -> 
         f"the model names the class {name}, and a file alone may not run code. If you trust that class, add the "
         "--config that names it, or import it first.",
     )
-    try:
-        found = getattr(import_module(module), last, None) if module else None
-    except ImportError as error:
-        raise ElfError(f"cannot import '{name}': {first_line(error)}.") from error
-    found = found if module else next((cls for cls in candidates if cls.__name__ == name), None)
+    if not module or module.startswith("."):  # a file's path is no import path
+        found = next((cls for cls in candidates if cls.__name__ == name), None)
+    elif name not in trusted:  # `getattr` would let a lazy module import
+        found = getattr(sys.modules[module], "__dict__", {}).get(last)
+    else:
+        try:
+            found = getattr(import_module(module), last, None)
+        except ImportError as error:
+            raise ElfError(f"cannot import '{name}': {first_line(error)}.") from error
     choices = f", or one of: {', '.join(sorted(shipped))}" if shipped else ""
     require(found, f"there is no class '{name}'. Name one by its import path{choices}.")
     require(isinstance(found, type) and issubclass(found, kinds), f"'{name}' is no subclass of {kinds[0].__name__}.")

@@ -1,6 +1,6 @@
 """The command that began a run, so that the same command can continue it whatever ships by then."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from elf_lightning.settings.mappings import Settings, leaves, lookup, merge, select, without
@@ -9,6 +9,8 @@ from elf_lightning.settings.mappings import Settings, leaves, lookup, merge, sel
 TRAINER_SETTINGS = tuple(f"trainer.{k}" for k in ("max_steps", "max_epochs", "val_check_interval", "log_every_n_steps"))
 #: What a run carries along. Nothing of its machine: no devices, no folder, and no logger or callback to import.
 PORTABLE = ("seed", "model", "data", "sampler", "ema", "checkpoints", "evaluation", "distill", *TRAINER_SETTINGS)
+#: What a run that goes on keeps. A new one that starts from its weights has no first stage.
+OF_A_RUN = (*PORTABLE, "first_stage")
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,8 @@ class Command:
         stored = select(self.settings, *scope)
         stored = without(stored, *keys, *(key for key, _ in leaves(stored) if any(overlaps(key, k) for k in keys)))
         if self.experiments is not None:  # what a shipped file has come to say since is no part of this run
-            carried = leaves(select(composed, *scope))
-            composed = without(composed, *(key for key, _ in carried if not any(overlaps(key, k) for k in keys)))
+            carried = (key for section in scope for key in _keys_within(composed, section))
+            composed = without(composed, *(key for key in carried if not any(overlaps(key, k) for k in keys)))
         return merge(composed, stored)
 
     def _chosen_with(self, key: str, composed: Settings) -> str:
@@ -50,6 +52,14 @@ class Command:
         if before is None:
             return key
         return f"{slot}.class_path" if before == (now.get("class_path") if isinstance(now, dict) else now) else slot
+
+
+def _keys_within(settings: Settings, key: str) -> Iterator[str]:
+    """Those of mappings too, since one that is left empty would still switch its part on."""
+    yield key
+    if isinstance(part := lookup(settings, key), dict):
+        for name in part:
+            yield from _keys_within(settings, f"{key}.{name}")
 
 
 def overlaps(key: str, other: str) -> bool:

@@ -1,6 +1,5 @@
 """Finding and reading experiment files."""
 
-import json
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -12,7 +11,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from elf_lightning.runtime.errors import ElfError, first_line, require
 from elf_lightning.runtime.limits import YAML_CHARACTERS, YAML_DEPTH, YAML_FILES
-from elf_lightning.settings.mappings import Settings, normalised
+from elf_lightning.settings.mappings import Settings, escaped, normalised
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the YAML folders inside the package. A checkout has them at its top.
@@ -20,23 +19,29 @@ PRESETS = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.
 
 
 class Layer(NamedTuple):
-    """One file's settings. Its `family_part` names the part of each family's `overlays.yaml` that follows it."""
+    """One file's settings.
+
+    Attributes:
+        family_part: Names the part of each family's `overlays.yaml` that follows it.
+        experiment: Its name, if it was found as one that ships. A file that is given by its path is the user's own.
+    """
 
     path: Path
     settings: Settings
     family_part: str | None = None
+    experiment: str | None = None
 
     @property
-    def experiment(self) -> str | None:
-        """Its name, if it ships."""
-        for folder, prefix in ("experiments", ""), ("callbacks", "callbacks/"):
-            if self.path.is_relative_to(PRESETS / folder):
-                return prefix + self.path.relative_to(PRESETS / folder).with_suffix("").as_posix()
-        return None
+    def ships(self) -> bool:
+        return bool(self.experiment) or self.path.is_relative_to(_PACKAGE / "families")
 
 
 def _shipped(name: str) -> Path:
     return PRESETS / ("" if name.startswith("callbacks/") else "experiments") / f"{name}.yaml"
+
+
+def _ships(name: str) -> bool:
+    return not Path(name).is_absolute() and ".." not in Path(name).parts and _shipped(name).is_file()
 
 
 def known_experiments() -> list[str]:
@@ -71,7 +76,7 @@ def read_yaml(text: str | bytes, name: object) -> Any:
 
 def to_yaml(settings: Settings) -> str:
     """A file that gives these very settings, also where a text looks like a `${...}` or a number."""
-    return OmegaConf.to_yaml(json.loads(json.dumps(settings).replace("${", "\\\\${")))
+    return OmegaConf.to_yaml(escaped(settings))
 
 
 def read_settings(path: Path) -> Settings:
@@ -85,23 +90,24 @@ def read_layers(names: Sequence[str]) -> list[Layer]:
     """The files in the order that they apply: each after those that it `extends`."""
     layers: list[Layer] = []
 
-    def add(path: Path, children: tuple[Path, ...]) -> None:
+    def add(name: str, beside: Path, children: tuple[Path, ...]) -> None:
+        path = find(name, beside)
         require(path.resolve() not in children, f"{path} extends itself.")
         require(len(children) < YAML_DEPTH, f"`extends` goes more than {YAML_DEPTH} files deep, which is the limit.")
         content = read_settings(path)
         parents = content.pop("extends", None) or []
         for parent in parents if isinstance(parents, list) else [parents]:
-            add(find(str(parent), path.parent), (*children, path.resolve()))
+            add(str(parent), path.parent, (*children, path.resolve()))
         part = content.pop("family_part", None)
         require(isinstance(part, str | None), f"{path}: `family_part` must be a name, such as tiny.")
-        layers.append(Layer(path, content, part))
+        layers.append(Layer(path, content, part, name if _ships(name) and path == _shipped(name) else None))
         require(len(layers) <= YAML_FILES, f"`extends` brings in more than {YAML_FILES} files, which is the limit.")
 
     for name in names:
-        add(find(str(name)), ())
+        add(str(name), Path(), ())
     return layers
 
 
 def shipped_layers(names: Sequence[str]) -> list[Layer]:
     """Those of these files that still ship, without the ones that they extend."""
-    return [read_layers([name])[-1] for name in names if _shipped(name).is_file()]
+    return [read_layers([name])[-1] for name in names if _ships(name)]

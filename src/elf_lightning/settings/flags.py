@@ -14,12 +14,10 @@ Flag = tuple[str, Any]
 
 def read_flag(key: str, text: str) -> Flag:
     """A single value stays text, since the setting's type decides whether `2024` is a number or a file's name."""
-    value: Any = None if text == "null" else text
+    value: Any = None if text == "null" else normalised(text)
     if text.startswith(("{", "[")):
         with suppress(ElfError):  # it may be a glob, such as [ab].txt
             value = normalised(read_yaml(text, "a flag"))
-    if key.endswith(".class_path"):
-        value = normalised({"class_path": value})["class_path"]
     return key.replace(".init_args.", ".").removesuffix(".init_args").replace("seed_everything", "seed"), value
 
 

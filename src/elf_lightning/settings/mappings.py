@@ -3,6 +3,7 @@
 A variant is a mapping with a `class_path` beside the class's arguments, or that name alone.
 """
 
+import re
 from functools import partial
 from typing import Any
 
@@ -79,6 +80,15 @@ def strings(value: Any) -> set[str]:
     return {str(value)} if isinstance(value, str) else set().union(*map(strings, parts))
 
 
+def escaped(value: Any) -> Any:
+    """So that OmegaConf takes each `${` for text. It halves the backslashes before one."""
+    if isinstance(value, dict):
+        return {name: escaped(part) for name, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [escaped(part) for part in value]
+    return re.sub(r"(?<!\\)(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+
 def with_init_args(value: Any) -> Any:
     """Lightning's form, with a class's arguments under `init_args`."""
     if not isinstance(value, dict):
@@ -91,11 +101,11 @@ def normalised(value: Any) -> Any:
     """With `init_args` beside their `class_path`, as we write them, and our own classes by their bare names."""
     if isinstance(value, list):
         return [normalised(part) for part in value]
+    if isinstance(value, str) and re.fullmatch(r"elf_lightning(\.\w+)*\.[A-Z]\w+", value):
+        return value.rpartition(".")[2]
     if not isinstance(value, dict):
         return value
     flat = {str(name): normalised(part) for name, part in value.items()}
     if isinstance(flat.get("init_args") or {}, dict):
         flat |= flat.pop("init_args", None) or {}
-    if str(flat.get("class_path")).startswith("elf_lightning."):
-        flat["class_path"] = flat["class_path"].rpartition(".")[2]
     return flat

@@ -11,16 +11,15 @@ from elf_lightning import families
 from elf_lightning.core.family import Family
 from elf_lightning.runtime.errors import require
 from elf_lightning.settings.classes import Parameter, is_ours, name_of, parameters, shipped_class, subclasses
-from elf_lightning.settings.command import PORTABLE, Command
+from elf_lightning.settings.command import OF_A_RUN, Command
 from elf_lightning.settings.files import Layer, read_layers, read_settings, shipped_layers
 from elf_lightning.settings.flags import Flag, apply
 from elf_lightning.settings.interpolation import interpolated
-from elf_lightning.settings.mappings import Settings, leaves, lookup, merge, select, strings, without
+from elf_lightning.settings.mappings import Settings, escaped, leaves, lookup, merge, select, strings, without
 from elf_lightning.settings.parser import Parser
 from elf_lightning.settings.slots import arguments, default_classes
 
 _SECTIONS = ("model", "data", "sampler", "trainer", "ema", "checkpoints", "evaluation", "distill")
-_OF_A_RUN = (*PORTABLE, "first_stage")
 _MAY_BE_NULL = ("first_stage", "sweep", "test_sweep", "logger", "metrics")
 
 
@@ -34,6 +33,7 @@ class Recipe:
         inherited: What a stored model says. It is data, so the classes that it names are not imported.
         earlier: The command of a stored run. Where the user changes nothing, it says what the model is.
         resumes: Whether that run goes on, so that all its other settings hold too.
+        repeats: Whether this is that run's command again, which drops what it leaves out. --ckpt_path only adds.
     """
 
     configs: Sequence[str] = ()
@@ -41,6 +41,7 @@ class Recipe:
     inherited: Settings = field(default_factory=dict)
     earlier: Command = field(default_factory=Command)
     resumes: bool = False
+    repeats: bool = False
 
     @cached_property
     def layers(self) -> list[Layer]:
@@ -61,26 +62,28 @@ class Recipe:
     def compose(self, family: type[Family], of_module: dict[str, Parameter] | None = None) -> Settings:
         """One mapping, still without defaults. `of_module` are the LightningModule's settings, if it is needed."""
         defaults = arguments(parameters(family) | (of_module or {}), {})
-        base = merge({"data": {"class_path": "TextDataModule"}, "model": default_classes(defaults)}, self.inherited)
+        inherited = escaped(self.inherited)  # a stranger's `${...}` must not reach into the environment
+        base = merge({"data": {"class_path": "TextDataModule"}, "model": default_classes(defaults)}, inherited)
         flags = [(k, v) for k, v in self.flags if k not in ("model", "model.class_path") or isinstance(v, dict)]
         files = without(_stacked(base, self.layers, flags, family), "model.class_path")
         settings = merge(apply(interpolated(files, flags), flags), {"model": {"class_path": self.model_name}})
         if lookup(self.earlier.settings, "model.class_path") not in (None, self.model_name):
             return settings  # another family's settings mean nothing here
-        chosen = self._stated_keys()  # and below, whatever differs because other experiments are named
-        if self.configs and self.earlier.experiments is not None:  # both sides are read as they ship today
+        chosen = self._stated_keys(family)  # and below, whatever differs because other experiments are named
+        if (self.configs or self.repeats) and self.earlier.experiments is not None:
+            # Both sides are read as they ship today.
             sides = (shipped_layers(names) for names in (self.earlier.experiments, self._experiments()))
             before, after = (dict(leaves(_stacked(base, layers, flags, family))) for layers in sides)
             chosen += [key for key in before | after if before.get(key, ...) != after.get(key, ...)]
-        scope = _OF_A_RUN if self.resumes else [f"model.{name}" for name in family.defining]
+        scope = OF_A_RUN if self.resumes else [f"model.{name}" for name in family.defining]
         return self.earlier.continued(settings, chosen, scope)
 
-    def command(self, complete: Settings) -> Command:
+    def command(self, family: type[Family], complete: Settings) -> Command:
         """What a run stores, given the `complete` settings that this recipe came to."""
         earlier = self.earlier if self.resumes else Command([])
-        experiments = self._experiments() if self.configs else earlier.experiments
-        stated = sorted({*earlier.stated, *self._stated_keys()})
-        return Command(experiments, stated, earlier.settings).with_settings(select(complete, *_OF_A_RUN))
+        experiments = self._experiments() if self.configs or self.repeats else earlier.experiments
+        stated = sorted({*([] if self.repeats else earlier.stated), *self._stated_keys(family)})
+        return Command(experiments, stated, earlier.settings).with_settings(select(complete, *OF_A_RUN))
 
     def stated(self) -> Settings:
         """What the files and flags themselves say, without anything inherited."""
@@ -89,8 +92,8 @@ class Recipe:
     def _experiments(self) -> list[str]:
         return [layer.experiment for layer in self.layers if layer.experiment]
 
-    def _stated_keys(self) -> list[str]:
-        files = [layer.settings for layer in self.layers if not layer.experiment]
+    def _stated_keys(self, family: type[Family]) -> list[str]:
+        files = [layer.settings for layer in _with_family_parts(self.layers, family) if not layer.ships]
         conditional = [block or {} for file in files for block in (file.get("when") or {}).values()]
         stated = (*(_without_empty_sections(without(file, "when"), {}) for file in files), *conditional)
         return [key for settings in (*stated, apply({}, self.flags)) for key, _ in leaves(settings)]
@@ -131,7 +134,7 @@ def _with_family_parts(layers: Sequence[Layer], family: type[Family]) -> Iterato
     for layer in layers:
         yield layer
         if layer.family_part in parts:
-            yield Layer(path, parts[layer.family_part or ""])
+            yield Layer(path, parts[layer.family_part or ""] or {})
 
 
 def _merged(settings: Settings, layer: Settings) -> Settings:

@@ -78,7 +78,7 @@ class Experiment:
         # No checkpoint should carry examples that were handed in from memory.
         in_memory = [split for split in SPLITS if isinstance(experiment.settings["data"].get(split), list)]
         stored, provenance = merge(experiment.settings, {"data": dict.fromkeys(in_memory)}), experiment.model.provenance
-        provenance.settings, provenance.command = stored, recipe.command(stored)
+        provenance.settings, provenance.command = stored, recipe.command(family, stored)
         return experiment
 
     @staticmethod

@@ -8,7 +8,7 @@ from pathlib import Path
 from elf_lightning.data.loading import SPLITS
 from elf_lightning.runtime.errors import require
 from elf_lightning.settings.classes import name_of, parameters, shipped_class
-from elf_lightning.settings.command import PORTABLE, Command
+from elf_lightning.settings.command import OF_A_RUN, PORTABLE, Command
 from elf_lightning.settings.files import Layer, known_experiments
 from elf_lightning.settings.flags import Flag
 from elf_lightning.settings.mappings import Settings, lookup, merge, select, without
@@ -69,7 +69,8 @@ class Job:
         return self.model.description.own_command if self.model else Command()
 
     def _experiment(self, resumed: Command | None) -> Experiment:
-        recipe = Recipe(self.configs, self.flags, self._inherited(), resumed or self._model_command, bool(resumed))
+        earlier, repeats = resumed or self._model_command, bool(resumed) and not self.ckpt_path
+        recipe = Recipe(self.configs, self.flags, self._inherited(), earlier, bool(resumed), repeats)
         if self.model:
             stored, named = self.model.description.family, name_of(model_classes(recipe.model_name, recipe.parser)[0])
             require(stored == named, f"{self.model.name} is a model of the family {stored}, not of {named}.")
@@ -79,7 +80,7 @@ class Job:
         """The stored model's settings, less those that no longer go with the user's data."""
         if self.model is None:
             return {}
-        stored = select(self.model.description.settings, *PORTABLE)
+        stored = select(self.model.description.settings, *(OF_A_RUN if self.ckpt_path else PORTABLE))
         data = stored["data"]
         changed = {name for name, value in self._stated_data(data["class_path"]).items() if value != data.get(name)}
         # A file of sources goes with its file of targets, and other training data not with the old validation data.

@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-import yaml
 from lightning.pytorch import Callback
 from lightning.pytorch.utilities import rank_zero_info
 
@@ -15,6 +14,7 @@ from elf_lightning.evaluation.reports.report import REPORT, Report
 from elf_lightning.evaluation.reports.runs import load_run
 from elf_lightning.runtime.atomic import write_text
 from elf_lightning.runtime.errors import require
+from elf_lightning.settings.files import to_yaml
 from elf_lightning.settings.mappings import lookup, merge
 from elf_lightning.stages.experiment import Experiment
 from elf_lightning.stages.folders import is_first_process
@@ -98,7 +98,7 @@ class Stage:
             (self.folder / checkpoints.FOLDER).mkdir(parents=True, exist_ok=True)
             for leftover in (self.folder / checkpoints.FOLDER).glob(".*.tmp"):
                 leftover.unlink()
-            write_text(self.folder / "config.yaml", yaml.safe_dump(self.settings, sort_keys=False))
+            write_text(self.folder / "config.yaml", to_yaml(self.settings))
         rank_zero_info(f"Training {weights:,} parameters from step {done:,} to {steps:,} in {self.folder}")
         trainer.fit(self.model, datamodule=self.data, ckpt_path=resume.path if resume else None, weights_only=True)
         if resume and trainer.global_step == done:

@@ -36,7 +36,5 @@ def _first_stage(experiment: Experiment) -> Experiment:
         shared = without(settings["model"], "class_path", *parameters(type(family)))
         settings = without(settings, "model", "sampler", "distill", "evaluation") | {"model": shared}
         changes = merge(changes, {"model": family.pretraining})
-    settings, most = merge(settings, changes), experiment.trainer_options["max_steps"]
-    if 0 < most < settings["trainer"]["max_steps"]:
-        settings = merge(settings, {"trainer": {"max_steps": most}})
-    return experiment.with_settings(settings)
+    first, most = experiment.with_settings(merge(settings, changes)), experiment.trainer_options["max_steps"]
+    return first.changed({"trainer": {"max_steps": most}}) if 0 < most < first.trainer_options["max_steps"] else first

@@ -20,7 +20,7 @@ from elf_lightning.data.loading import RowDataModule
 from elf_lightning.layers.compilation import accelerate, blocks_of
 from elf_lightning.runtime.errors import ElfError, require, require_positive
 from elf_lightning.runtime.threads import spin_briefly
-from elf_lightning.settings.mappings import merge
+from elf_lightning.settings.mappings import escaped, merge
 from elf_lightning.settings.parser import build
 from elf_lightning.settings.slots import class_and_arguments
 from elf_lightning.training.evaluated import EvaluatedModel
@@ -106,7 +106,7 @@ class LanguageModel(EvaluatedModel):
                 self._steps_done = 0
         self.bind_data(data, training=stage == "fit")
         if stage == "fit":
-            self.save_hyperparameters(self.describe().settings)
+            self.save_hyperparameters(escaped(self.describe().settings))  # loggers write them with OmegaConf
             if (steps := self.affordable_steps()) and not 0 < self.trainer.max_steps < steps:
                 self.trainer.fit_loop.epoch_loop.max_steps = steps
 

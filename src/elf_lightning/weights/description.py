@@ -63,10 +63,6 @@ class Description:
                 f"{name} has format version {found}, and this release reads up to {FORMAT_VERSION}. "
                 "Upgrade elf-lightning.",
             )
-            # That would let a stranger's file reach into the environment.
-            require(
-                "${" not in json.dumps(content), f"{name} has settings with ${{...}} in them, so it was not loaded."
-            )
             content = migrated(content, found)
             description = Description(command=Command(**content.pop("command")), **content)
             require(isinstance(description.settings["model"], dict), f"{name} has a damaged description.")

@@ -33,7 +33,8 @@ def export(
     model = without(settings_of(family), *family.training_only)
     settings = merge(weights.description.settings, {"model": model}) | {"sampler": describe(sampler, family.Sampler)}
     facts = {"layout": asdict(layout), "measured": family.measured(), "data_digest": None, "release": __version__}
-    command = weights.description.command.with_settings({})  # they name the data
+    command = weights.description.command  # its settings name the data, also those of a first stage
+    command = replace(command, settings=select(command.with_settings({}).settings, "model"))
     description = replace(weights.description, settings=_shareable(settings), command=command, **facts)  # type: ignore[arg-type]
     tensors = {name: tensor.contiguous() for name, tensor in (network.state_dict() | family.frozen_tensors()).items()}
     folder.parent.mkdir(parents=True, exist_ok=True)
