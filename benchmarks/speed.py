@@ -70,7 +70,6 @@ def train(case: Case, flags: list[str], config: str = "owt/elf_b") -> dict[str, 
     from elf_lightning.commands.arguments import read
     from elf_lightning.layers.unembedding import Unembedding
     from elf_lightning.networks import Embedder
-    from elf_lightning.stages.job import Job
     from elf_lightning.stages.trainers import make_trainer
     from elf_lightning.training.optimizers import Muon
 
@@ -103,7 +102,7 @@ def train(case: Case, flags: list[str], config: str = "owt/elf_b") -> dict[str, 
         arguments = f"--config {config} --data.batch_size {case['rows']} --data.length {case['length']}"
         arguments += f" --trainer.devices 1 --trainer.max_epochs 999 --trainer.logger false {case.get('flags', '')}"
         paths = ["--data.train", f"{folder}/text.txt", "--data.cache_dir", folder]
-        experiment = Job(**read("fit", [*arguments.split(), *paths, *flags])).experiment()
+        experiment = read("fit", [*arguments.split(), *paths, *flags]).experiment()
         trainer = make_trainer(experiment.trainer_options, [experiment.ema, Clock()], training=True)
         trainer.fit(experiment.model, experiment.data)
     whole = starts[last + 1] - starts[last]

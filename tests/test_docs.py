@@ -6,6 +6,7 @@ import re
 import shlex
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -99,7 +100,8 @@ def run_command(words):
             flags += f"{SMALL} {BRIEF.get(command, '')}".split()
         elif command == "generate" and "--config" in flags:
             flags += ["--config", "smoke"]
-        elf(command, *flags)
+        with pytest.raises(SystemExit, match="0") if "--print_config" in flags else nullcontext():
+            elf(command, *flags)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)

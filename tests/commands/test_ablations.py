@@ -119,7 +119,7 @@ def test_adaln_blocks_start_as_the_identity_and_see_no_control_tokens():
 def test_without_self_conditioning_the_last_prediction_is_ignored():
     (network, objective), z, t = network_of("no_self_conditioning"), torch.randn(2, 8, 16), torch.rand(2)
     torch.nn.init.normal_(network.denoise_head.weight)
-    assert torch.equal(network.denoise(z, z, t, t), network.denoise(z, -z, t, t)) and objective.extra_passes == 0
+    assert torch.equal(network.denoise(z, z, t, t), network.denoise(z, -z, t, t)) and objective.self_cond_share == 0
 
 
 @pytest.mark.parametrize("kind", [T5TokenTable, GaussianTable, LearnedTable])

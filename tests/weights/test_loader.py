@@ -64,14 +64,14 @@ def test_the_authors_checkpoint_exports_and_then_needs_no_config():
     assert Pipeline.from_pretrained(folder, device="cpu")(num_samples=2) == reference_pipeline()(num_samples=2)
 
 
-@pytest.mark.parametrize("version", ["format-1", "format-2"])
+@pytest.mark.parametrize("version", ["format-1", "format-2", "format-3"])
 @pytest.mark.parametrize("name", ["checkpoint.ckpt", "export"])
 def test_files_of_each_format_still_open_and_write_what_they_did(version, name):
     pipeline = Pipeline.from_pretrained(STORED / version / name, device="cpu")
     assert pipeline(num_samples=3) == (STORED / version / "samples.txt").read_text().splitlines()
 
 
-@pytest.mark.parametrize("version", ["format-1", "format-2"])
+@pytest.mark.parametrize("version", ["format-1", "format-2", "format-3"])
 def test_a_checkpoint_of_each_format_still_resumes(version):
     run = fit("run", "--ckpt_path", STORED / version / "checkpoint.ckpt", "--trainer.max_steps", 42)
     assert checkpoint(run)["optimizer_states"][0]["param_groups"][0]["step"] == 42
