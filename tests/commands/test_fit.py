@@ -228,6 +228,7 @@ BAD_FILES = {
         (["--config", "broken.yaml"], "broken.yaml, line 3: not valid YAML"),
         (["--config", "loop.yaml"], "extends itself"),
         (["--model.network.wid", 64], "no setting 'model.network.wid'. Did you mean 'model.network.width'?"),
+        (["--model", "null"], "--model must name a family"),
         (["--nonsense"], "Unknown flag --nonsense. The nearest is --"),
         (["--lr", 1], "Unknown flag --lr. The nearest is --model.optimizer.lr."),
         (["--data.trian"], "Unknown flag --data.trian. The nearest is --data.train."),

@@ -6,7 +6,7 @@ from dataclasses import replace
 from lightning.pytorch import Trainer
 
 from elf_lightning.commands.help import Section, group, sections
-from elf_lightning.commands.parser import WEIGHTS_HELP, Parser
+from elf_lightning.commands.parser import WEIGHTS_HELP, CommandParser
 from elf_lightning.core.family import Family
 from elf_lightning.core.rounds import Rounds
 from elf_lightning.core.sampling import BaseSampler
@@ -27,8 +27,8 @@ another: --print_config shows what a command comes to. A class is chosen by its 
 --first_stage.SETTING is a setting that differs in a stage that is trained first, such as a separate decoder's."""
 
 
-def parser(command: str) -> Parser:
-    parser = Parser(command, _ABOUT, _settings)
+def parser(command: str) -> CommandParser:
+    parser = CommandParser(command, _ABOUT, _settings)
     parser.usage = "%(prog)s --config NAME [--config OVERLAY ...] [--SETTING VALUE ...]"
     add, known = parser.add_argument, ", ".join(known_experiments())
     add("-c", "--config", action="append", default=[], help=f"A YAML file or an experiment. May repeat. {known}.")

@@ -11,7 +11,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from elf_lightning.commands.parser import Parser
+from elf_lightning.commands.parser import CommandParser
 from elf_lightning.commands.progress import Plan, Progress, has_weights, plan, request_of
 from elf_lightning.commands.sets import SCORING, SeededRun, known_sets, read_set
 from elf_lightning.evaluation.reports.comparison import compare
@@ -23,8 +23,8 @@ from elf_lightning.stages.stage import LAST_REPORT
 from elf_lightning.weights.checkpoints import last_student
 
 
-def parser(command: str) -> Parser:
-    parser = Parser(
+def parser(command: str) -> CommandParser:
+    parser = CommandParser(
         command,
         "Train a set of experiments over seeds, and compare them. The same command continues where it stopped. "
         "Any other flag goes to every command of the set.",

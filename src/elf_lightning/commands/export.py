@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from elf_lightning.commands.parser import Parser
+from elf_lightning.commands.parser import CommandParser
 from elf_lightning.inference.pipeline import Pipeline
 from elf_lightning.weights.export import export
 from elf_lightning.weights.loader import load_weights
 
 
-def parser(command: str) -> Parser:
-    parser = Parser(command, "Write the EMA, its config, the tokenizer and a model card to a new folder.")
+def parser(command: str) -> CommandParser:
+    parser = CommandParser(command, "Write the EMA, its config, the tokenizer and a model card to a new folder.")
     parser.add_weights()
     parser.add_argument("--output", type=Path, required=True, metavar="FOLDER", help="A new or empty folder.")
     return parser

@@ -4,15 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from elf_lightning.commands import quiet_transformers
-from elf_lightning.commands.parser import Parser
+from elf_lightning.commands.parser import CommandParser
 from elf_lightning.commands.score import add_texts, read_named_texts
 from elf_lightning.evaluation.reports.comparison import compare
 from elf_lightning.evaluation.reports.runs import find_runs, is_report
 from elf_lightning.runtime.errors import require
 
 
-def parser(command: str) -> Parser:
-    parser = Parser(command, "Compare runs: their frontiers, quality against passes and seconds, and what they cost.")
+def parser(command: str) -> CommandParser:
+    parser = CommandParser(
+        command, "Compare runs: their frontiers, quality against passes and seconds, and what they cost."
+    )
     parser.add_argument(
         "runs",
         nargs="+",

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from elf_lightning.commands import quiet_transformers
 from elf_lightning.commands.help import sections
-from elf_lightning.commands.parser import Parser
+from elf_lightning.commands.parser import CommandParser
 from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.data.reading.lines import is_text, json_line
 from elf_lightning.data.reading.texts import one_line, read_texts, writes_json_lines
@@ -24,8 +24,8 @@ from elf_lightning.settings.flags import read_flag
 from elf_lightning.weights.loader import load_weights, locate
 
 
-def parser(command: str) -> Parser:
-    parser = Parser(
+def parser(command: str) -> CommandParser:
+    parser = CommandParser(
         command,
         "Write text with a trained model. A sampler's settings default to the model's own.",
         lambda: sections("sampler", BaseSampler),

@@ -13,7 +13,7 @@ WEIGHTS_HELP = "A checkpoint, a run's folder, an exported folder, a hub name, or
 _WRONG_TYPE = r"--\1 must be of the type \2, not"
 
 
-class Parser(ArgumentParser):
+class CommandParser(ArgumentParser):
     """Takes no abbreviations, and reports bad input like every other error.
 
     Args:

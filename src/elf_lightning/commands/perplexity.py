@@ -6,15 +6,17 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from elf_lightning.commands.parser import Parser
+from elf_lightning.commands.parser import CommandParser
 from elf_lightning.data.modules import PairDataModule, TextDataModule
 from elf_lightning.evaluation.metrics.likelihood import perplexity, vocabulary_digest
 from elf_lightning.inference.pipeline import Pipeline
 from elf_lightning.runtime.errors import require, require_at_least
 
 
-def parser(command: str) -> Parser:
-    parser = Parser(command, "Print one JSON object: a file's perplexity under a model, or an upper bound on it.")
+def parser(command: str) -> CommandParser:
+    parser = CommandParser(
+        command, "Print one JSON object: a file's perplexity under a model, or an upper bound on it."
+    )
     add = parser.add_argument
     add("file", help="Texts, or pairs for a model of pairs, in any form that --data.validation takes.")
     parser.add_weights()

@@ -9,7 +9,7 @@ from pathlib import Path
 from jsonargparse import Namespace
 
 from elf_lightning.commands import quiet_transformers
-from elf_lightning.commands.parser import Parser
+from elf_lightning.commands.parser import CommandParser
 from elf_lightning.evaluation.metrics.marks import marks
 from elf_lightning.evaluation.metrics.references import against_references
 from elf_lightning.evaluation.metrics.scores import GPT2_LARGE, MAUVE_TEXTS, Figures
@@ -17,8 +17,10 @@ from elf_lightning.evaluation.outputs import Scorer, aligned, in_rows_of, read_c
 from elf_lightning.runtime.errors import require
 
 
-def parser(command: str) -> Parser:
-    parser = Parser(command, "Print one JSON object: Gen. PPL and entropy, or with --references BLEU, chrF and ROUGE.")
+def parser(command: str) -> CommandParser:
+    parser = CommandParser(
+        command, "Print one JSON object: Gen. PPL and entropy, or with --references BLEU, chrF and ROUGE."
+    )
     add = parser.add_argument
     add("file", type=Path, help="The outputs: JSON Lines, another table, or one text on each line.")
     add("--column", help="Their column in a table. Default: generated.")
@@ -36,7 +38,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
     print(json.dumps(_figures(options)))
 
 
-def add_texts(parser: Parser, name: str, meaning: str) -> None:
+def add_texts(parser: CommandParser, name: str, meaning: str) -> None:
     """A flag for files of texts, and one for their column."""
     parser.add_argument(f"--{name}", action="append", metavar="FILE", help=meaning)
     parser.add_argument(f"--{name}_column", help="Their column in a table. Default: text.")
@@ -69,6 +71,6 @@ def _figures(options: Namespace) -> Figures:
     if real:
         if judge and "mauve" not in figures:
             warnings.warn(f"MAUVE needs {MAUVE_TEXTS} outputs and {MAUVE_TEXTS} real texts, or more.", stacklevel=1)
-        found = marks(figures, scorer.real)
-        figures |= {"mauve": figures.get("mauve"), "collapsed": bool(found), "marks": found, "real": scorer.real}
+        marked = marks(figures, scorer.real)
+        figures |= {"mauve": figures.get("mauve"), "collapsed": bool(marked), "marks": marked, "real": scorer.real}
     return figures

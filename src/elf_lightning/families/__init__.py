@@ -9,5 +9,5 @@ DEFAULT = "ELF"
 
 def import_all() -> None:
     """Import every family that ships, so that settings can name it by its bare class name."""
-    for found in pkgutil.iter_modules(__path__):
-        import_module(f"{__name__}.{found.name}")
+    for module in pkgutil.iter_modules(__path__):
+        import_module(f"{__name__}.{module.name}")

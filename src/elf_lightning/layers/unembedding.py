@@ -29,8 +29,8 @@ class Unembedding(Linear):
 
     def classes(self, tokens: Tensor) -> Tensor:
         """The class of each token. A token outside the vocabulary gets that of <unk>."""
-        found = torch.searchsorted(self.token_ids, tokens.contiguous()).clamp(max=len(self.token_ids) - 1)
-        return torch.where(self.token_ids[found] == tokens, found, (self.token_ids < self.unknown_id).sum())
+        places = torch.searchsorted(self.token_ids, tokens.contiguous()).clamp(max=len(self.token_ids) - 1)
+        return torch.where(self.token_ids[places] == tokens, places, (self.token_ids < self.unknown_id).sum())
 
     def best_tokens(self, features: Tensor) -> Tensor:
         chunks = features.flatten(0, -2).split(_chunk_rows(features, self.out_features))

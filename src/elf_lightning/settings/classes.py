@@ -27,21 +27,21 @@ def parameters(target: Any) -> dict[str, Parameter]:
 
 @cache
 def _parameters(target: Any) -> dict[str, Parameter]:
-    found: dict[str, Parameter] = {}
+    settings: dict[str, Parameter] = {}
     for base in getattr(target, "__mro__", ())[:-1]:
         if "__init__" not in vars(base):
             continue
-        own = list(inspect.signature(base.__init__).parameters.values())[1:]
+        declared = list(inspect.signature(base.__init__).parameters.values())[1:]
         hints = _hints(base if is_dataclass(base) and "__dataclass_fields__" in vars(base) else base.__init__)
         factories = {f.name: f.default_factory for f in fields(base)} if is_dataclass(base) else {}
-        for p in own:
+        for p in declared:
             if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY):
                 factory = factories.get(p.name, MISSING)
                 default = p.default if factory is MISSING else factory()
-                found.setdefault(p.name, Parameter(hints.get(p.name, Any), default))
-        if all(p.kind != p.VAR_KEYWORD for p in own):
+                settings.setdefault(p.name, Parameter(hints.get(p.name, Any), default))
+        if all(p.kind != p.VAR_KEYWORD for p in declared):
             break
-    return found
+    return settings
 
 
 def _hints(target: Any) -> dict[str, Any]:
@@ -76,8 +76,8 @@ def load_shipped() -> None:
 def shipped_class(name: str) -> type | None:
     load_shipped()
     modules = [module for path, module in list(sys.modules.items()) if path.startswith("elf_lightning.")]
-    found = (vars(module).get(own) for own in (f"{name}Family", name) for module in modules)
-    return next((cls for cls in found if isinstance(cls, type) and is_ours(cls)), None)
+    namesakes = (vars(module).get(spelling) for spelling in (f"{name}Family", name) for module in modules)
+    return next((cls for cls in namesakes if isinstance(cls, type) and is_ours(cls)), None)
 
 
 def find_class(name: str, kinds: tuple[type, ...], trusted: Collection[str]) -> type:
@@ -98,16 +98,16 @@ def find_class(name: str, kinds: tuple[type, ...], trusted: Collection[str]) -> 
         "--config that names it, or import it first.",
     )
     if not module or module.startswith("."):  # a file's path is no import path
-        found = next((cls for cls in candidates if cls.__name__ == name), None)
+        named = next((cls for cls in candidates if cls.__name__ == name), None)
     elif name not in trusted:  # `getattr` would let a lazy module import
-        found = getattr(sys.modules[module], "__dict__", {}).get(last)
+        named = getattr(sys.modules[module], "__dict__", {}).get(last)
     else:
         try:
-            found = getattr(import_module(module), last, None)
+            named = getattr(import_module(module), last, None)
         except ImportError as error:
             raise ElfError(f"cannot import '{name}': {first_line(error)}.") from error
     choices = f", or one of: {', '.join(sorted(shipped))}" if shipped else ""
-    require(found, f"there is no class '{name}'. Name one by its import path{choices}.")
-    require(isinstance(found, type) and issubclass(found, kinds), f"'{name}' is no subclass of {kinds[0].__name__}.")
-    assert isinstance(found, type)
-    return found
+    require(named, f"there is no class '{name}'. Name one by its import path{choices}.")
+    require(isinstance(named, type) and issubclass(named, kinds), f"'{name}' is no subclass of {kinds[0].__name__}.")
+    assert isinstance(named, type)
+    return named

@@ -32,7 +32,7 @@ def apply(settings: Settings, flags: Sequence[Flag]) -> Settings:
             key, value = parent, sweeps[parent]
         elif key.endswith("+"):
             key, old = key[:-1], lookup(settings, key[:-1]) or []
-            value = [part for own in (old, value) for part in (own if isinstance(own, list) else [own])]
+            value = [part for side in (old, value) for part in (side if isinstance(side, list) else [side])]
         elif parent and isinstance(listed := lookup(settings, parent), list) and listed:  # a setting of the last one
             key, value = parent, [*listed[:-1], merge({"last": listed[-1]}, {"last": {name: value}})["last"]]
         settings = merge(settings, nest(key, value))

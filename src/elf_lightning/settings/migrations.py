@@ -57,12 +57,12 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
 
 def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
     """It did not store its command. So the run keeps those settings that its command would not give again."""
-    settings, kept = content["settings"], content.pop("predates", {})
+    settings, held = content["settings"], content.pop("predates", {})
     if content["family"] in ("AR", "MDLM", "Duo", "E2D2", "FLM"):
-        content, kept = content | {"settings": merge(settings, _NO_LOCALITY)}, merge(kept, _NO_LOCALITY)
+        content, held = content | {"settings": merge(settings, _NO_LOCALITY)}, merge(held, _NO_LOCALITY)
     is_first_stage = content["family"] == "SpanCorruption" or _uses(settings, "model.objective", "DecoderObjective")
     keys = [key for slot, name, keys in _UNSEEN_BY_CONDITIONS if _uses(settings, slot, name) for key in (slot, *keys)]
-    return content | {"command": {"settings": merge(kept, {} if is_first_stage else select(settings, *keys))}}
+    return content | {"command": {"settings": merge(held, {} if is_first_stage else select(settings, *keys))}}
 
 
 def _uses(settings: Settings, slot: str, name: str) -> bool:

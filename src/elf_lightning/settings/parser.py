@@ -58,8 +58,8 @@ class Parser:
             name: self.parse(taken[name].kind, value, prefix + name, default_of(taken[name]))
             for name, value in stated.items()
         }
-        settings = arguments(taken, {}) | {name: own.settings for name, own in parsed.items()}
-        return Parsed({name: own.value for name, own in parsed.items()}, settings)
+        settings = arguments(taken, {}) | {name: item.settings for name, item in parsed.items()}
+        return Parsed({name: item.value for name, item in parsed.items()}, settings)
 
     def find(self, name: Any, kinds: tuple[type, ...], key: str) -> type:
         try:
@@ -82,12 +82,12 @@ class Parser:
             if not isinstance(value, dict):
                 raise _OtherType
             items = {n: self.parse(parts[1] if parts else Any, part, f"{key}.{n}") for n, part in value.items()}
-            return Parsed({n: own.value for n, own in items.items()}, {n: own.settings for n, own in items.items()})
+            return Parsed({n: item.value for n, item in items.items()}, {n: item.settings for n, item in items.items()})
         if isinstance(origin, type) and issubclass(origin, Iterable) and isinstance(value, list | tuple):
             element = parts[0] if len(set(parts) - {...}) == 1 else Any
             elements = [self.parse(element, part, key) for part in value]
-            values = [own.value for own in elements]
-            return Parsed(tuple(values) if origin is tuple else values, [own.settings for own in elements])
+            values = [item.value for item in elements]
+            return Parsed(tuple(values) if origin is tuple else values, [item.settings for item in elements])
         if origin is Iterable and isinstance(value, Iterable) and not isinstance(value, str | dict):
             return Parsed(value, None)  # handed in from Python, such as a `datasets.Dataset`
         raise _OtherType

@@ -64,6 +64,8 @@ class Recipe:
         defaults = arguments(parameters(family) | (of_module or {}), {})
         inherited = escaped(self.inherited)  # a stranger's `${...}` must not reach into the environment
         base = merge({"data": {"class_path": "TextDataModule"}, "model": default_classes(defaults)}, inherited)
+        for value in (value for key, value in self.flags if key == "model"):
+            require(isinstance(value, dict | str), f"--model must name a family or hold settings, not {value!r}.")
         flags = [(k, v) for k, v in self.flags if k not in ("model", "model.class_path") or isinstance(v, dict)]
         files = without(_stacked(base, self.layers, flags, family), "model.class_path")
         settings = merge(apply(interpolated(files, flags), flags), {"model": {"class_path": self.model_name}})

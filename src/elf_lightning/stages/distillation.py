@@ -70,7 +70,7 @@ def distil(job: Job) -> Iterator[tuple[Path, list[Report]]]:
             stage.model.load(resume.weights)
             stage.model.bind_data(stage.data, training=False)
             # With the length that it had, a round that ended short of it was stopped by a callback or by the time.
-            lengths = [select(own, *_LENGTH) for own in (resume.weights.description.settings, stage.settings)]
+            lengths = [select(side, *_LENGTH) for side in (resume.weights.description.settings, stage.settings)]
             require(
                 number == begun[-1] or resume.step >= stage.steps or lengths[0] == lengths[1],
                 f"{folders[number]} would train on to step {stage.steps:,}, but the next round has begun from its step "

@@ -57,13 +57,13 @@ class Description:
         try:
             content = json.loads(text)
             require(content.pop("format", None) == "elf-lightning", f"{name} is not a model of elf-lightning.")
-            found = content.pop("format_version")
+            version = content.pop("format_version")
             require(
-                found <= FORMAT_VERSION,
-                f"{name} has format version {found}, and this release reads up to {FORMAT_VERSION}. "
+                version <= FORMAT_VERSION,
+                f"{name} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
                 "Upgrade elf-lightning.",
             )
-            content = migrated(content, found)
+            content = migrated(content, version)
             description = Description(command=Command(**content.pop("command")), **content)
             require(isinstance(description.settings["model"], dict), f"{name} has a damaged description.")
             return description

@@ -123,8 +123,11 @@ class ELFFamily(UsesEmbedder, Family[Network, FlowSampler]):
         field = self._field(network, given, sampler)
         noise = normal_rows(rngs, shape, device)
         if extras.noise is not None:
-            found = tuple(extras.noise.shape[1:])
-            require(found == shape, f"noise must have the shape (rows, {shape[0]}, {shape[1]}), not rows of {found}.")
+            row_shape = tuple(extras.noise.shape[1:])
+            require(
+                row_shape == shape,
+                f"noise must have the shape (rows, {shape[0]}, {shape[1]}), not rows of {row_shape}.",
+            )
             noise = extras.noise.to(noise)
         times, draft = to_device(sampler.times(rngs), device), []
         if extras.strength is not None:

@@ -52,15 +52,15 @@ class CorpusEncoder(Embedder):
         with torch.device("meta"):
             token_ids = torch.empty(max(1, len(tensors.get(TOKEN_IDS, ()))), dtype=torch.long)
             encoder = EncoderNetwork(self.shape, token_ids, _ANY_SPECIAL)
-        own = {
+        of_encoder = {
             name: tensor.clone() for name, tensor in tensors.items() if not name.startswith(("decoder", "sentinels"))
         }
         try:
-            encoder.load_state_dict(own, assign=True)
+            encoder.load_state_dict(of_encoder, assign=True)
         except RuntimeError as error:
             cause = first_line(RuntimeError(str(error).partition("\n")[2]))[:200]
             raise ElfError(f"The encoder's weights do not fit model.embedder: {cause}") from error
-        self._encoder, self._known_ids = encoder.eval().requires_grad_(False), own[TOKEN_IDS]
+        self._encoder, self._known_ids = encoder.eval().requires_grad_(False), of_encoder[TOKEN_IDS]
 
     def flops(self, length: int) -> float:
         weights = sum(weight.numel() for weight in self.encoder.blocks.parameters() if weight.dim() == 2)
