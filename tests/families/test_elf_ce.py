@@ -53,11 +53,11 @@ def test_a_row_depends_neither_on_its_batch_nor_on_the_chunks(monkeypatch):
     (family, network), batch = random_model(), s.random_rows()
     together, tokens = (
         gradient(family, network, [batch]),
-        sample(family, network, batch, repeat_penalty=3, shortlist=9)[0][-1],
+        sample(family, network, batch, nearby_penalty=9, shortlist=9)[0][-1],
     )
     monkeypatch.setitem(chunked.NUMBERS_AT_A_TIME, "cpu", 40)
     s.close(gradient(family, network, batch.split(1)), together)
-    alone = [sample(family, network, row, repeat_penalty=3, shortlist=9)[0][-1] for row in batch.split(1)]
+    alone = [sample(family, network, row, nearby_penalty=9, shortlist=9)[0][-1] for row in batch.split(1)]
     assert torch.equal(torch.cat(alone), tokens)
 
 
@@ -96,6 +96,13 @@ def test_of_two_equal_neighbours_the_less_certain_takes_its_second_choice():
     log_p = torch.tensor([[0.9, 0.1], [0.6, 0.4], [0.55, 0.45], [0.9, 0.1], [0.8, 0.2]]).log()
     sampler, is_adjacent = ELFCESampler(repeat_penalty=3), torch.tensor([True, False, True, True])
     assert sampler.adjusted(log_p, classes, torch.tensor(1), is_adjacent).argmax(1).tolist() == [0, 1, 0, 0, 0]
+
+
+def test_a_word_goes_to_the_surest_of_the_nearby_positions_of_its_row():
+    classes = torch.tensor([[5, 6], [7, 8], [9, 5], [5, 4], [5, 4]])
+    log_p = torch.tensor([[0.6, 0.4], [0.9, 0.1], [0.1, 0.9], [0.6, 0.4], [0.55, 0.45]]).log()
+    logits = ELFCESampler(nearby_penalty=2).apart(log_p, classes, torch.tensor(1), torch.tensor([0, 0, 0, 1, 1]))
+    assert (log_p - logits).flatten().tolist() == pytest.approx([2 * 0.9] + [0] * 9)
 
 
 def test_a_trajectory_ends_in_the_sample_and_given_noise_starts_it():

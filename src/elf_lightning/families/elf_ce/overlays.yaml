@@ -7,7 +7,16 @@ text:
     sweep: {temperature: [0.6, 0.8, 1.0]}
 
 pairs:
-  sampler: {steps: 11, end_time: 0.25, temperature: 0.5, noise_scale: 0.2, eos_penalty: 2.0, repeat_penalty: 4.0, shortlist: 512}
+  sampler:  # chosen for laptop on Multi30k
+    steps: 11
+    end_time: 0.25
+    temperature: 0.5
+    noise_scale: 0.2
+    eos_penalty: 2.0
+    repeat_penalty: 4.0
+    nearby_penalty: 1.5
+    self_cond_scale: 1.4
+    shortlist: 512
 
 tiny:
   model:

@@ -19,6 +19,8 @@ from elf_lightning.flow.path import NOISE_SCALE
 from elf_lightning.layers.attention import Memory
 from elf_lightning.runtime.errors import require, require_at_least, require_positive, require_within
 
+_NEARBY = range(2, 7)
+
 
 @dataclass(frozen=True)
 class ELFCESampler(BaseSampler):
@@ -31,6 +33,9 @@ class ELFCESampler(BaseSampler):
         noise_scale: The size of the noise, as a share of that in training.
         eos_penalty: Lowers the logit of EOS, which the fill makes too likely.
         repeat_penalty: Where two neighbours predict the same token, lowers its logit for the less certain of them.
+        nearby_penalty: Lowers a token's logit by this times its probability at each other nearby position that is surer
+            of it.
+        self_cond_scale: Multiplies the prediction that the next pass gets beside its state.
         shortlist: After the first pass, a row chooses among this many tokens, the likeliest in that pass. That saves
             most of the head's work. At 0 it chooses among all.
     """
@@ -41,6 +46,8 @@ class ELFCESampler(BaseSampler):
     noise_scale: float = 1.0
     eos_penalty: float = 0.0
     repeat_penalty: float = 0.0
+    nearby_penalty: float = 0.0
+    self_cond_scale: float = 1.0
     shortlist: int = 0
 
     def __post_init__(self) -> None:
@@ -49,20 +56,31 @@ class ELFCESampler(BaseSampler):
         require_at_least(0, shortlist=self.shortlist)
         require_within(0, 1, end_time=self.end_time)
         require_positive(temperature=self.temperature)
-        require_within(0, 100, noise_scale=self.noise_scale, repeat_penalty=self.repeat_penalty)
+        require_within(0, 100, noise_scale=self.noise_scale, self_cond_scale=self.self_cond_scale)
+        require_within(0, 100, repeat_penalty=self.repeat_penalty, nearby_penalty=self.nearby_penalty)
         require_within(-100, 100, eos_penalty=self.eos_penalty)
 
     def fixed_by(self) -> str | None:
         return "a noise_scale of 0" if self.noise_scale == 0 else None
 
     def adjusted(self, log_p: Tensor, classes: Tensor, eos: Tensor, is_adjacent: Tensor) -> Tensor:
-        """(N, k) logits with both penalties. `is_adjacent` says for each position but the last whether the next is."""
+        """(N, k) logits with the penalties for EOS and repeats. `is_adjacent` says which N − 1 pairs are."""
         log_p = log_p - self.eos_penalty * (classes == eos)
         best, place = log_p.max(1, keepdim=True)
         first = classes.gather(1, place)
         repeats, is_surer = is_adjacent[:, None] & (first[:-1] == first[1:]) & (first[1:] != eos), best[:-1] > best[1:]
         yields = F.pad(repeats & is_surer, (0, 0, 1, 0)) | F.pad(repeats & ~is_surer, (0, 0, 0, 1))
         return log_p - self.repeat_penalty * (yields & (classes == first))
+
+    def apart(self, logits: Tensor, classes: Tensor, eos: Tensor, rows: Tensor) -> Tensor:
+        """(N, k) logits with the `nearby_penalty`. Positions choose at the same time, so several may take one word."""
+        p, rivals = logits.softmax(-1) * (classes != eos), torch.zeros_like(logits)
+        for distance in _NEARBY if self.nearby_penalty else ():
+            early, late = slice(-distance), slice(distance, None)
+            is_same = (classes[early, :, None] == classes[late, None]) & (rows[early] == rows[late])[:, None, None]
+            for here, there in (early, (is_same * p[late, None]).sum(2)), (late, (is_same * p[early, :, None]).sum(1)):
+                rivals[here] += there * (there > p[here])
+        return logits - self.nearby_penalty * rivals
 
     def state(self, x: Tensor, noise: Tensor, t: float) -> Tensor:
         return torch.lerp(NOISE_SCALE * self.noise_scale * noise, x, t)
@@ -144,7 +162,9 @@ class Writer:
             features = network(c.new_full((len(rows),), t), sampler.state(x, noise, t), c, context)
             log_p, classes = likeliest(features)
             logits = sampler.adjusted(log_p, classes, network.eos_class, is_adjacent)
-            x = c = network.expected_embedding(logits / sampler.temperature, classes)
+            logits = sampler.apart(logits, classes, network.eos_class, context.rows)
+            x = network.expected_embedding(logits / sampler.temperature, classes)
+            c = sampler.self_cond_scale * x
             steps.append(classes.gather(1, logits.argmax(1, keepdim=True))[:, 0])
         require(c.isfinite().all(), "Sampling gave values that are not finite. The weights are off.")
         return torch.stack(steps)
