@@ -28,6 +28,14 @@ def test_a_prompts_last_token_grows(name):
     assert writer(prompts, num_samples=8, batch_size=3) == texts
 
 
+def test_a_words_first_letter_grows_together_with_the_space_before_it():
+    writer = storyteller("AR")
+    (ids,) = writer.tokenizer.encode(["Anna saw h"])
+    assert [writer.tokenizer.token_texts[token] for token in ids[-2:]] == [" ", "h"]
+    texts = writer(["Anna saw h", "Tom saw h"], sampler={"temperature": 0})
+    assert [text[:12] for text in texts] == ["Anna saw her", "Tom saw his "]
+
+
 @pytest.mark.parametrize("name", WRITERS)
 def test_no_space_appears_that_nobody_wrote(name):
     writer = storyteller(name)

@@ -24,10 +24,10 @@ class OpenEnd:
     """The end of a prompt, where it may grow.
 
     Attributes:
-        stem: The prompt without its last token. Its text is still whole.
+        stem: The prompt without its last token, or its last two. Its text is still whole.
         typed: The characters that were taken off.
         choices: The tokens that begin with them.
-        last_token: The token that was taken off. A final space has none.
+        last_token: The first token that was taken off. A final space has none.
     """
 
     stem: Prompt
@@ -51,11 +51,17 @@ class Healer:
         """For each token that the network can write."""
         return {token: i for i, token in enumerate(self.network.token_ids.tolist()) if token < len(self.tokenizer)}
 
-    def open_end(self, prompt: Prompt | None) -> OpenEnd | None:
+    def open_end(self, prompt: Prompt | None, from_space: bool = False) -> OpenEnd | None:
+        """`from_space` opens the last two tokens, where the first is a space: " " and "r" may become " red"."""
         if prompt is None or prompt.ends:
             return None
         text, ids, texts = prompt.texts[-1], prompt.ids[-1], self.tokenizer.token_texts
-        if text.endswith(" ") and len(prompt.row()) + 1 < self.layout.length:
+        if from_space:
+            typed = "".join(texts[token] for token in ids[-2:])
+            if len(ids) < 2 or texts[ids[-2]] != " " or not f" {text}".endswith(typed):
+                return None
+            stem, last = replace(prompt, ids=[*prompt.ids[:-1], ids[:-2]]), ids[-2]
+        elif text.endswith(" ") and len(prompt.row()) + 1 < self.layout.length:
             stem, typed, last = prompt, " ", None
         elif ids and (spelled := texts[ids[-1]].lstrip(" ")) and text.endswith(spelled):
             stem, typed, last = replace(prompt, ids=[*prompt.ids[:-1], ids[:-1]]), texts[ids[-1]], ids[-1]
@@ -70,7 +76,14 @@ class Healer:
 
     def heal(self, requests: Sequence[Request], sampler: BaseSampler, rngs: Rngs) -> tuple[list[Request], list[float]]:
         """The requests with their last tokens drawn, and the passes that each has taken."""
-        ends = {i: end for i, request in enumerate(requests) if (end := self.open_end(request.prompt))}
+        requests, first = self._heal(requests, sampler, rngs, from_space=True)
+        requests, second = self._heal(requests, sampler, rngs, from_space=False)
+        return requests, [sum(passes) for passes in zip(first, second, strict=True)]
+
+    def _heal(
+        self, requests: Sequence[Request], sampler: BaseSampler, rngs: Rngs, from_space: bool
+    ) -> tuple[list[Request], list[float]]:
+        ends = {i: end for i, request in enumerate(requests) if (end := self.open_end(request.prompt, from_space))}
         tokens, passes = {i: end.choices[0] for i, end in ends.items()}, [0.0] * len(requests)
         if rows := [i for i, end in ends.items() if len(end.choices) > 1]:
             stems = [ends[i].stem for i in rows]
@@ -82,8 +95,9 @@ class Healer:
                 tokens[i], passes[i] = self._choose(ends[i], log_p, sampler, rngs[i]), taken
         healed = list(requests)
         for i, end in ends.items():
-            added = self.tokenizer.token_texts[tokens[i]].removeprefix(end.typed)
-            healed[i] = replace(requests[i], prompt=end.stem.extended(added, tokens[i]))
+            if tokens[i] != end.last_token:
+                added = self.tokenizer.token_texts[tokens[i]].removeprefix(end.typed)
+                healed[i] = replace(requests[i], prompt=end.stem.extended(added, tokens[i]))
         return healed, passes
 
     def _choose(self, end: OpenEnd, log_p: Tensor, sampler: BaseSampler, rng: np.random.Generator) -> int:

@@ -226,7 +226,8 @@ class Pipeline:
             if request.draft:
                 rows += [request.draft] * (request.output is None)
             elif not self.family.reads_any_token:
-                prompt = end.stem if healer and (end := healer.open_end(request.prompt)) else request.prompt
+                end = healer and (healer.open_end(request.prompt, from_space=True) or healer.open_end(request.prompt))
+                prompt = end.stem if end else request.prompt
                 rows += prompt.ids if prompt else [request.source[:limit]]
         if words := self.tokenizer.unknown_words(rows, known):
             named = ", ".join(f"{word[:40]!r}" for word in words[:_MOST_WORDS_NAMED])
