@@ -1,4 +1,4 @@
-# An overlay: the best flow model that we have for a CPU. It is ELF-CE, and trains for at most half an hour on one core.
+# An overlay: the best flow model that we have for a CPU. It is ELF-CE, and trains for up to about half an hour on one core.
 extends: elf_ce
 family_part: laptop
 model:
@@ -12,6 +12,8 @@ checkpoints: {every_n_steps: 250}
 evaluation: {every_n_steps: null, num_samples: 128, paper_system: null}
 when:
   TextDataModule:
+    model:
+      schedule: {max_operations: 3.6e+13}
     data: {length: 48, batch_size: 16}
     evaluation: {judge: openai-community/gpt2}
   PairDataModule:

@@ -11,6 +11,8 @@ tiny:
     network: {depth: 3, width: 192, heads: 4}
   when:
     PairDataModule:
+      model:
+        network: {neighbours: 2, restart_positions: true}
       trainer: {max_steps: 640}
       evaluation:
         sweep: {beams: [1, 4]}

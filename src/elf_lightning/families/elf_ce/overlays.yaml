@@ -3,8 +3,15 @@ text:
   model:
     network: {source_depth: 0}
     prompt_share: 0.3
+  sampler:  # chosen for laptop on TinyStories
+    steps: 64
+    end_time: 0.3
+    noise_scale: 0.8
+    eos_penalty: 3.0
+    repeat_penalty: 4.0
+    nearby_penalty: 1.5
   evaluation:
-    sweep: {temperature: [0.6, 0.8, 1.0]}
+    sweep: {noise_scale: [0.7]}
 
 pairs:
   sampler:  # chosen for laptop on Multi30k

@@ -15,6 +15,8 @@ tiny:
   distill: {rounds: [8, 4, 2], max_steps: 100}
   when:
     PairDataModule:
+      model:
+        network: {neighbours: 2, restart_positions: true}
       trainer: {max_steps: 1600}
 
 quickstart:
