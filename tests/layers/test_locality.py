@@ -19,6 +19,9 @@ from elf_lightning.families.mdlm import MDLMFamily
 from elf_lightning.layers.blocks import Block, Stack
 from elf_lightning.layers.locality import Locality, Neighbours
 from elf_lightning.layers.positions import Packing, Positions
+from elf_lightning.settings.command import Command
+from elf_lightning.settings.migrations import migrated
+from elf_lightning.settings.recipe import Recipe
 from tests.families import standins as s
 
 LOCAL = {"width": 16, "heads": 2, "neighbours": 2, "restart_positions": True}
@@ -109,3 +112,12 @@ def test_e2d2_reads_with_its_caches_what_it_trains_on():
     reader.encode(x.gather(1, first), first, start + 4)
     expected = network(x, masked, *masks, batch.is_source)[torch.arange(2)[:, None], first + 4]
     s.close(reader.decode(masked[:, :4], first + 4, start + 8), expected)
+
+
+def test_a_run_from_before_these_settings_goes_on_without_them():
+    settings = {"model": {"class_path": "AR", "network": {"depth": 3}}}
+    earlier = Command(**migrated({"family": "AR", "settings": settings}, 2)["command"])
+    configs = ["pairs", "baselines/ar", "tiny"]
+    new, resumed = Recipe(configs), Recipe(configs, earlier=earlier, resumes=True)
+    assert new.compose(ARFamily)["model"]["network"]["neighbours"] == 2
+    assert Shape(**resumed.compose(ARFamily)["model"]["network"]) == Shape(3, 192, 4)
