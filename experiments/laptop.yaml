@@ -7,7 +7,7 @@ model:
   micro_batch_size: 32  # rows are packed, so their unused positions take no memory
 data: {batch_size: 32, loss_rows: 128, lossless: true}
 ema: {decay: 0.99, warmup: true}
-trainer: {max_steps: 5000, max_epochs: 30, val_check_interval: 200, log_every_n_steps: 10}
+trainer: {max_steps: 5000, max_epochs: 10, val_check_interval: 100, log_every_n_steps: 10}
 checkpoints: {every_n_steps: 250}
 evaluation: {every_n_steps: null, num_samples: 128, paper_system: null}
 when:

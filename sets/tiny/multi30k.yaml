@@ -6,7 +6,7 @@ flags: >-
 runs:
   elf: "fit --config pairs --config tiny --evaluation.sweep '{steps: [1, 2, 4]}'"
   elf+pd: "distill --weights @elf --distill.sweep '{steps: [1, 2, 4]}'"
-  elf_ce: "fit --config pairs --config laptop --evaluation.sweep '{steps: [1, 2, 4]}'"
+  elf_ce: "fit --config pairs --config laptop --data.length 56 --data.source_length 32 --evaluation.sweep '{steps: [1, 2, 4]}'"
   ar: fit --config pairs --config baselines/ar --config tiny
   mdlm: "fit --config pairs --config baselines/mdlm --config tiny --evaluation.sweep '{steps: [1, 2]}'"
   mdlm+sdtt: "distill --weights @mdlm --distill.sweep '{steps: [1, 2, 4, 8], rule: [ancestral], block_size: [0]}'"
