@@ -22,6 +22,9 @@ def pytest_collection_finish():
 
 
 def pytest_runtest_setup(item):
+    # Lightning's launcher leaves these behind. With them a later job starts no other ranks, and waits for them.
+    for name in "LOCAL_RANK", "NODE_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT":
+        os.environ.pop(name, None)
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
 
