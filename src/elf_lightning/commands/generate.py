@@ -1,24 +1,21 @@
 """`elf generate`: write text with a trained model."""
 
-import signal
 import sys
 from argparse import BooleanOptionalAction
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from itertools import count
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TextIO
 
 from tqdm import tqdm
 
 from elf_lightning.commands import quiet_transformers
+from elf_lightning.commands.generated import OutputRecords, keeping, lines_writer
 from elf_lightning.commands.help import sections
 from elf_lightning.commands.parser import CommandParser
 from elf_lightning.core.sampling import BaseSampler
-from elf_lightning.data.reading.lines import is_text, json_line
-from elf_lightning.data.reading.texts import one_line, read_texts, writes_json_lines
+from elf_lightning.data.reading.lines import is_text
+from elf_lightning.data.reading.texts import TextRows, one_line, read_text_rows
+from elf_lightning.data.writing_tables import writes_table
 from elf_lightning.inference.pipeline import Pipeline
-from elf_lightning.inference.sampling import Sample
 from elf_lightning.runtime.errors import require, require_at_least
 from elf_lightning.settings.flags import read_flag
 from elf_lightning.weights.loader import load_weights, locate
@@ -47,7 +44,11 @@ def parser(command: str) -> CommandParser:
     add("--candidates", type=int, metavar="N", help="Draw N for each text, and keep the one that agrees best with all.")
     add("--rewrite", type=float, metavar="STRENGTH", help="Noise each prompt this far, from 0 to 1, and denoise it.")
     add(
-        "--output", type=Path, metavar="FILE", help="JSON Lines if it ends in .jsonl, else plain lines. Default: print."
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="A .csv, .tsv, .jsonl or .parquet gets the input's columns and `generated`, and any other name plain "
+        "lines. Default: print.",
     )
     add("--seed", type=int, default=0, help="With a sample's number, it fixes the sample.")
     add("--batch_size", type=int, help="Samples at a time. It changes the memory, not the samples.")
@@ -65,7 +66,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
     sampler_class = [(key, flags.pop(key)) for key in ("sampler", "sampler.class_path") if key in flags]
     changes = {key.removeprefix("sampler."): value for key, value in flags.items()}
     require_at_least(1, num_samples=options.num_samples)
-    given, output, plain = options.source or options.prompt, options.output, not writes_json_lines(options.output)
+    given, output, plain = options.source or options.prompt, options.output, not writes_table(options.output)
     require(all(map(is_text, given or [])), f"--{'source' if options.source else 'prompt'} is not UTF-8 text.")
     require(options.input or not options.source_column, "--source_column needs --input.")
     if output:
@@ -84,59 +85,24 @@ def main(command: str, arguments: Sequence[str]) -> None:
     name = "source" if pipeline.layout.has_source else "prompt"
     require(name == "source" or not options.source, "This model takes no source. Give it a text with --prompt.")
     require(name == "prompt" or not options.prompt, "This model was trained on pairs. Give it a --source.")
+    rows = TextRows(given or [])
     if options.input:
-        given = read_texts(options.input, options.source_column, name, keep_spaces=name == "prompt")
-        require(any(given), f"{options.input} is empty.")
+        rows = read_text_rows(options.input, options.source_column, name, name == "prompt", with_records=not plain)
+        require(any(given := rows.texts), f"{options.input} is empty.")
     each = options.num_samples or 1
-    total, joined = each * len(given or [""]), 0
+    total = each * len(given or [""])
     request = {key: getattr(options, key) for key in ("seed", "batch_size", "trajectory", "rewrite", "candidates")}
     batches = pipeline.stream(given, sampler=changes, num_samples=each, **request)
-    with _keeping(output) as file, tqdm(None, "Sampling", total, leave=False, unit=" samples", disable=None) as bar:
-        # On a terminal a text keeps its line breaks. A file or a pipe gets one line for each.
-        line = str if file.isatty() else one_line
+    writer = lines_writer if plain else OutputRecords(rows, name, each, output.suffix, options.trajectory).writer
+    bar = tqdm(None, "Sampling", total, leave=False, unit=" samples", disable=None)
+    with keeping(output) as file, writer(file) as write, bar:
         for batch in batches:
             with tqdm.external_write_mode():
                 for sample in batch:
                     for step, text in enumerate(sample.trajectory or [], 1):
                         print(f"[sample {sample.index}, step {step}/{len(sample.trajectory or [])}] {one_line(text)}")
-                    joined += plain and line(sample.text) != sample.text
-                    file.write(line(sample.text) + "\n" if plain else json_line(_record(sample, name, given, each)))
+                    write(sample)
                 file.flush()
             bar.update(len(batch))
-    if joined:
-        print(f"{joined} of {total} texts had their lines joined. --output FILE.jsonl keeps them.", file=sys.stderr)
     if output:
         print(f"Wrote {total} samples to {output}", file=sys.stderr)
-
-
-def _record(sample: Sample, name: str, given: list[str] | None, each: int) -> dict[str, Any]:
-    record: dict[str, Any] = {"id": sample.index, "generated": sample.text}
-    record |= {name: given[sample.index // each]} if given else {}
-    record |= {"source_cut": sample.source_cut} if name == "source" else {}
-    return record | ({"trajectory": sample.trajectory} if sample.trajectory else {})
-
-
-@contextmanager
-def _keeping(output: Path | None) -> Iterator[TextIO]:
-    """Write straight to a new file. One that exists is replaced only by a finished result, which grows beside it."""
-    if output is None:
-        yield sys.stdout
-        return
-    output = output.resolve()
-    output.parent.mkdir(parents=True, exist_ok=True)
-    beside = (output.with_name(f"{output.stem}.partial{number or ''}{output.suffix}") for number in count())
-    path = next(name for name in beside if not name.exists()) if output.exists() else output
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    file = path.open("x", encoding="utf-8")
-    try:
-        with file:
-            yield file
-    except BaseException:
-        if path.stat().st_size:
-            print(f"\nThe finished samples are in {path}", file=sys.stderr)
-        else:
-            path.unlink()
-        raise
-    finally:
-        signal.signal(signal.SIGTERM, previous)
-    path.replace(output)

@@ -9,7 +9,8 @@ import pytest
 
 from elf_lightning import ElfError, Pipeline
 from elf_lightning.data.layout import Layout
-from elf_lightning.data.reading.texts import one_line, read_texts, writes_json_lines
+from elf_lightning.data.reading.texts import one_line, read_texts
+from elf_lightning.data.writing_tables import writes_table
 from tests.running import elf
 
 NESTED = '{"translation": {"en": "one"}}\n{"translation": {"en": "two"}}\n'
@@ -61,17 +62,17 @@ def test_what_generate_writes_is_what_score_reads(runs, capsys, monkeypatch):
     job = ["generate", "--weights", runs["pairs"], "--source", "ein Hund", "--source", "Katze sieht Baum"]
     elf(*job)
     Path("printed.txt").write_text(capsys.readouterr().out)
-    for name in "hyp.en", "hyp", "hyp.txt", "hyp.jsonl", "hyp.JSON":
+    for name in "hyp.en", "hyp", "hyp.txt", "hyp.jsonl", "hyp.JSON", "hyp.csv", "hyp.parquet":
         elf(*job, "--output", name)
         elf("score", name, "--references", "printed.txt")
         assert json.loads(capsys.readouterr().out)["chrf"] == pytest.approx(100), name
-        assert Path(name).read_text().startswith('{"id"') == ("json" in name.lower())
+        assert Path(name).read_bytes().startswith(b'{"id"') == ("json" in name.lower())
 
 
-@pytest.mark.parametrize("name", ["a.csv", "a.parquet", "a.jsonl.gz", "a.txt.zst"])
+@pytest.mark.parametrize("name", ["a.csv.gz", "a.jsonl.gz", "a.txt.zst"])
 def test_no_output_is_written_under_a_name_that_would_be_misread(name):
     with pytest.raises(ElfError, match="Cannot write"):
-        writes_json_lines(Path(name))
+        writes_table(Path(name))
 
 
 def test_plain_output_keeps_one_line_for_each_text():

@@ -1,12 +1,16 @@
 """Finding the user's columns in a record, whatever their letter case."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
+from itertools import count
 from typing import Any
 
 from elf_lightning.data.reading.lines import is_text, too_long
 from elf_lightning.runtime.errors import ElfError, require
 from elf_lightning.runtime.limits import ROW_CHARACTERS
 from elf_lightning.runtime.nested import leaves
+
+#: The column of a model's outputs.
+GENERATED = "generated"
 
 
 def fold(name: str) -> str:
@@ -18,6 +22,11 @@ def match(names: Sequence[str], wanted: str, place: str) -> str | None:
     matches = [name for name in names if name == wanted] or [name for name in names if fold(name) == fold(wanted)]
     require(len(matches) < 2, f"{place}: the column '{wanted}' appears more than once.")
     return matches[0] if matches else None
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    """The name itself, or else the first of `name_1`, `name_2` and so on that is not taken."""
+    return next(other for number in count() if (other := f"{name}_{number}" if number else name) not in taken)
 
 
 def missing_column(place: str, wanted: str, present: Sequence[str]) -> ElfError:

@@ -3,10 +3,11 @@
 import csv
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, tee
 from pathlib import Path
 
-from elf_lightning.data.reading.columns import fold, match, missing_column
+from elf_lightning.data.reading.columns import GENERATED, fold, match, missing_column, unused_name
+from elf_lightning.data.reading.formulas import SheetCell, unguarded
 from elf_lightning.data.reading.lines import read_lines, suffix_of, too_long
 from elf_lightning.runtime.errors import ElfError, require
 from elf_lightning.runtime.limits import ROW_CHARACTERS
@@ -21,17 +22,26 @@ class _BrokenQuotes(ElfError):
     pass
 
 
-def read_delimited(path: Path, columns: Sequence[str]) -> Iterator[tuple[str, dict[str, str]]]:
-    """Yield (where, the wanted cells) for each row. A blank line is a row only where the table has one column."""
+def read_delimited(
+    path: Path, columns: Sequence[str], guarded: bool = False, whole: bool = False
+) -> Iterator[tuple[str, dict[str, str]]]:
+    """Yield (where, the wanted cells) for each row. A blank line is a row only where the table has one column.
+
+    The other arguments are those of `read_table`.
+    """
     header_line, delimiter, header = _find_header(path, columns)
     places = {column: header.index(match(header, column, f"{path}, line {header_line}") or "") for column in columns}
     width = max(i for i, name in enumerate(header) if name) + 1
+    if whole:
+        places = {}
+        for i, name in enumerate(header[:width]):
+            places[SheetCell(unused_name(name, places))] = i
     # A spreadsheet that separates by semicolons leaves commas bare, and a single column does not show its separator.
     if len(header) == 1 and not _is_one_column(path, header_line, delimiter):
         delimiter = _NO_DELIMITER
-    quoted = delimiter != "\t" or _is_quoted_tsv(path, header_line)
+    quoted = delimiter != "\t" or _is_quoted_tsv(path, header_line, len(header))
     blank_lines: list[int] = []
-    for line, row in _rows(path, header_line, delimiter, quoted):
+    for line, row, typed in _rows(path, header_line, delimiter, quoted):
         cells = [cell.strip() for cell in row]
         if header_line and cells == header:  # joined files repeat their header
             continue
@@ -40,7 +50,7 @@ def read_delimited(path: Path, columns: Sequence[str]) -> Iterator[tuple[str, di
                 blank_lines.append(line)
             if row != [""]:  # only a cell that is written as "" counts at the file's end too
                 continue
-        yield from ((f"line {blank}", dict.fromkeys(columns, "")) for blank in blank_lines)
+        yield from ((f"line {blank}", dict.fromkeys(places, "")) for blank in blank_lines)
         blank_lines.clear()
         if not any(cells):
             continue
@@ -49,8 +59,18 @@ def read_delimited(path: Path, columns: Sequence[str]) -> Iterator[tuple[str, di
                 f"{path}, line {line}: this row has {len(cells)} cells, but the table has {width} columns. "
                 f"Is one missing, or does a text hold a {delimiter!r} without quotes around it?"
             )
-        # Spaces around a cell are layout, but in a cell of several lines they may be indentation.
-        yield f"line {line}", {column: row[i] if "\n" in cells[i] else cells[i] for column, i in places.items()}
+        texts = {
+            name: SheetCell(row[i]) if whole else _text(row[i], name, typed, guarded) for name, i in places.items()
+        }
+        yield f"line {line}", texts
+
+
+def _text(cell: str, column: str, typed_row: str, guarded: bool) -> str:
+    """Spaces around a cell are layout. Those of a cell of several lines, or of a quoted output, belong to its text."""
+    is_output = fold(column) == GENERATED
+    keeps_spaces = "\n" in cell.strip() or (is_output and '"' + cell.replace('"', '""') + '"' in typed_row)
+    text = cell if keeps_spaces else cell.strip()
+    return unguarded(text) if guarded or is_output else text
 
 
 def _delimiters(path: Path) -> str:
@@ -107,16 +127,17 @@ def _numbered_header(path: Path, columns: Sequence[str]) -> _Header:
 
 def _is_one_column(path: Path, header_line: int, delimiter: str) -> bool:
     with suppress(_BrokenQuotes):
-        return not any("".join(cells[1:]).strip() for _, cells in _rows(path, header_line, delimiter, quoted=True))
+        return not any("".join(cells[1:]).strip() for _, cells, _ in _rows(path, header_line, delimiter, True))
     return True
 
 
-def _is_quoted_tsv(path: Path, header_line: int) -> bool:
+def _is_quoted_tsv(path: Path, header_line: int, width: int) -> bool:
     """Spreadsheets quote cells in a TSV, and scripts do not. A file is of the first kind if all its quotes pair up."""
     suspect = None
     try:
-        for line, cells in _rows(path, header_line, "\t", quoted=True):
-            if suspect is None and any("\t" in cell and "\n" in cell for cell in cells):
+        for line, cells, typed in _rows(path, header_line, "\t", quoted=True):
+            spans = suspect is None and any("\t" in cell and "\n" in cell for cell in cells)
+            if spans and all(part.count("\t") == width - 1 for part in typed.split("\n") if part.strip()):
                 suspect = line
     except _BrokenQuotes:
         return False
@@ -128,9 +149,11 @@ def _is_quoted_tsv(path: Path, header_line: int) -> bool:
     return True
 
 
-def _rows(path: Path, header_line: int, delimiter: str, quoted: bool) -> Iterator[tuple[int, list[str]]]:
+def _rows(path: Path, header_line: int, delimiter: str, quoted: bool) -> Iterator[tuple[int, list[str], str]]:
+    """Each row's first line, its cells, and its text in the file."""
+    lines, again = tee(islice(read_lines(path), header_line, None))
     reader = csv.reader(
-        islice(read_lines(path), header_line, None),
+        lines,
         delimiter=delimiter,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
         skipinitialspace=delimiter != "\t",
@@ -139,8 +162,9 @@ def _rows(path: Path, header_line: int, delimiter: str, quoted: bool) -> Iterato
     line = header_line + 1
     try:
         for cells in reader:
-            yield line, cells
-            line = header_line + reader.line_num + 1
+            next_line = header_line + reader.line_num + 1
+            yield line, cells, "".join(islice(again, next_line - line))
+            line = next_line
     except csv.Error as error:
         if "field limit" in str(error):
             raise _BrokenQuotes(f"{too_long(f'{path}, line {line}')} Is a quotation mark left open?") from error

@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import groupby, islice
 from pathlib import Path
@@ -117,6 +117,7 @@ def _has_blocks(path: Path) -> bool:
     return len(list(islice(blocks, 2))) == 2
 
 
-def json_line(record: dict[str, Any]) -> str:
+def json_line(record: Mapping[str, Any]) -> str:
+    line = json.dumps(record, ensure_ascii=False, default=str)  # such as a date from a Parquet file
     # Some readers end a line at these three, which JSON itself leaves bare.
-    return json.dumps(record, ensure_ascii=False).translate({c: f"\\u{c:04x}" for c in (0x85, 0x2028, 0x2029)}) + "\n"
+    return line.translate({c: f"\\u{c:04x}" for c in (0x85, 0x2028, 0x2029)}) + "\n"

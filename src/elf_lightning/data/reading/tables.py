@@ -21,31 +21,37 @@ def is_table(path: Path) -> bool:
     return suffix_of(path) in TABLE_SUFFIXES
 
 
-def read_table(path: Path, columns: Sequence[str]) -> Records:
-    """Yield (where, record). A file whose name is no table's is read as JSON or CSV, by its first character."""
+def read_table(path: Path, columns: Sequence[str], guarded: bool = False, whole: bool = False) -> Records:
+    """Yield (where, record). A file whose name is no table's is read as JSON or CSV, by its first character.
+
+    Args:
+        guarded: In a CSV or TSV, take off the apostrophe before a formula in any column, and not only in `generated`.
+        whole: Give every cell as the file has it, to be written again, and not the texts of `columns`.
+    """
     suffix = suffix_of(path)
     if suffix == ".parquet":
         return _read_parquet(path)
     if suffix not in (".csv", ".tsv"):
         first = next((part.lstrip()[0] for part in read_parts(path) if not part.isspace()), "")
         if first == "[" and suffix in (".json", ""):
-            return _read_json_array(path, columns)
+            return _read_json_array(path, columns, whole)
         if first == "{" or suffix in JSON_SUFFIXES:
-            return _read_json_lines(path)
-    return read_delimited(path, columns)
+            return _read_json_lines(path, whole)
+    return read_delimited(path, columns, guarded, whole)
 
 
-def _parse(text: str) -> Any:
-    # Numbers stay as they were typed: 2.50 is not 2.5. Joined files carry a BOM at each seam.
-    return json.loads(text.lstrip("\ufeff"), parse_int=str, parse_float=str, strict=False)
+def _parse(text: str, whole: bool) -> Any:
+    number = None if whole else str  # as a text, a number stays as it was typed: 2.50 is not 2.5
+    # Joined files carry a BOM at each seam.
+    return json.loads(text.lstrip("\ufeff"), parse_int=number, parse_float=number, strict=False)
 
 
-def _read_json_lines(path: Path) -> Records:
+def _read_json_lines(path: Path, whole: bool) -> Records:
     for number, line in enumerate(read_lines(path), 1):
         if line.isspace():
             continue
         try:
-            record = _parse(line)
+            record = _parse(line, whole)
         except (ValueError, RecursionError) as error:
             cause = getattr(error, "msg", "nested too deeply")
             raise ElfError(f"{path}, line {number}: not a whole JSON object ({cause}). Each line needs one.") from error
@@ -54,7 +60,7 @@ def _read_json_lines(path: Path) -> Records:
         yield f"line {number}", record
 
 
-def _read_json_array(path: Path, columns: Sequence[str]) -> Records:
+def _read_json_array(path: Path, columns: Sequence[str], whole: bool) -> Records:
     text, size = io.StringIO(), 0
     for part in read_parts(path):
         size += text.write(part)
@@ -63,13 +69,23 @@ def _read_json_array(path: Path, columns: Sequence[str]) -> Records:
             f"{path}: a JSON array may hold at most {JSON_ARRAY_CHARACTERS:,} characters. Save it as JSON Lines.",
         )
     try:
-        items = _parse(text.getvalue())
+        items = _parse(text.getvalue(), whole)
     except json.JSONDecodeError as error:
         raise ElfError(f"{path}, line {error.lineno}: not a whole JSON array ({error.msg}).") from error
     except RecursionError as error:
         raise ElfError(f"{path} is nested too deeply.") from error
     for number, item in enumerate(items, 1):
         yield f"item {number}", as_record(item, columns, f"{path}, item {number}")
+
+
+def arrow_types(path: Path) -> dict[str, Any]:
+    """The type of each column, where the file states them."""
+    if suffix_of(path) != ".parquet":
+        return {}
+    from pyarrow.parquet import read_schema
+
+    with open_bytes(path) as file:
+        return {field.name: field.type for field in read_schema(file)}
 
 
 def _read_parquet(path: Path) -> Records:

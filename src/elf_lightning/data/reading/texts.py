@@ -1,15 +1,26 @@
-"""Files with one text for each row, as commands read and write them. Both sides take a name to mean the same."""
+"""Files with one text for each row, as commands read them."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from elf_lightning.data.reading.columns import checked, has_columns, pick
-from elf_lightning.data.reading.lines import COMPRESSIONS, aligned_lines, require_file, suffix_of
-from elf_lightning.data.reading.tables import JSON_SUFFIXES, is_table, read_table
-from elf_lightning.runtime.errors import ElfError, require
+from elf_lightning.data.reading.lines import aligned_lines, require_file, suffix_of
+from elf_lightning.data.reading.tables import arrow_types, is_table, read_table
+from elf_lightning.runtime.errors import ElfError
+
+
+@dataclass(frozen=True)
+class TextRows:
+    """Texts, and where they come from a table, all the cells of their rows."""
+
+    texts: list[str]
+    records: list[Mapping[str, Any]] = field(default_factory=list)
+    arrow_types: dict[str, Any] = field(default_factory=dict)
 
 
 def read_texts(path: Path, column: str | None, default_column: str, keep_spaces: bool = False) -> list[str]:
@@ -17,25 +28,24 @@ def read_texts(path: Path, column: str | None, default_column: str, keep_spaces:
 
     A stated `column` makes any file a table, so it is used or refused. `keep_spaces` keeps those that end a line.
     """
+    return read_text_rows(path, column, default_column, keep_spaces, with_records=False).texts
+
+
+def read_text_rows(
+    path: Path, column: str | None, default_column: str, keep_spaces: bool = False, with_records: bool = True
+) -> TextRows:
+    """What `read_texts` gives, with the rest of a table."""
     wanted = [column or default_column]
     with _rereadable(path) as file:
-        if column or is_table(file) or _holds_json_lines(file, default_column):
-            return [pick(record, wanted, f"{file}, {where}")[0] for where, record in read_table(file, wanted)]
-        lines = enumerate(aligned_lines(file, keep_spaces), 1)
-        return [checked(line, f"{file}, line {number}") for number, line in lines]
-
-
-def writes_json_lines(path: Path | None) -> bool:
-    """Whether an output of this name is JSON Lines. Any other, and standard output, gets one text on each line."""
-    if path is None:
-        return False
-    is_json = path.suffix.lower() in JSON_SUFFIXES
-    require(
-        is_json or not (is_table(path) or path.suffix.lower() in COMPRESSIONS),
-        f"Cannot write {path}: outputs are JSON Lines (.jsonl) or plain lines (such as .txt), "
-        "not tables or compressed files.",
-    )
-    return is_json
+        if not (column or is_table(file) or _holds_json_lines(file, default_column)):
+            lines = enumerate(aligned_lines(file, keep_spaces), 1)
+            return TextRows([checked(line, f"{file}, line {number}") for number, line in lines])
+        texts = [
+            pick(record, wanted, f"{file}, {where}")[0] for where, record in read_table(file, wanted, guarded=True)
+        ]
+        if not with_records:
+            return TextRows(texts)
+        return TextRows(texts, [record for _, record in read_table(file, wanted, whole=True)], arrow_types(file))
 
 
 def one_line(text: str) -> str:
