@@ -76,7 +76,9 @@ def test_another_sampler_stands_beside_the_runs_result(runs, is_released):
 
 def test_best_is_not_given_up_for_a_score_taken_another_way_nor_the_result_for_an_earlier_step(job, monkeypatch):
     scores = iter([9.0, 5.0, 1.0, 2.0, 10.0])
-    monkeypatch.setattr("elf_lightning.evaluation.evaluator.against_references", lambda *_: {"bleu": next(scores)})
+    monkeypatch.setattr(
+        "elf_lightning.evaluation.evaluator.against_references", lambda *_, **__: {"bleu": next(scores)}
+    )
     monkeypatch.setattr("elf_lightning.evaluation.reports.report.marks", lambda *_: [])
     job += ["--evaluation.every_n_steps", 1, "--trainer.max_steps", 2]
     saved = fit("run", *job) / "checkpoints"

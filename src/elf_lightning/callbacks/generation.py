@@ -11,11 +11,13 @@ from torchmetrics import Metric
 from elf_lightning.callbacks.checkpoints import Checkpoints, keep_if_best
 from elf_lightning.callbacks.reporting import progress_line, publish, results_folder
 from elf_lightning.callbacks.stopping import signals
+from elf_lightning.core.answers import AnswerRule, answer_rule
 from elf_lightning.core.ranks import gather_or_raise
 from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.evaluation import sweep
 from elf_lightning.evaluation.evaluator import Evaluator
 from elf_lightning.evaluation.examples import Examples, Record
+from elf_lightning.evaluation.metrics.exact_match import require_answers
 from elf_lightning.evaluation.metrics.judge import Judge
 from elf_lightning.evaluation.metrics.real_text import RealTextReference
 from elf_lightning.evaluation.metrics.scores import GPT2_LARGE, LABELS
@@ -30,7 +32,7 @@ from elf_lightning.training.module import LanguageModel, language_model
 from elf_lightning.weights import checkpoints
 from elf_lightning.weights.description import without_own_metrics
 
-_FOR_PAIRS = ("bleu", "bleu_cased", "chrf", "rouge1", "rouge2", "rougeL")
+_FOR_PAIRS = ("bleu", "bleu_cased", "chrf", "rouge1", "rouge2", "rougeL", "exact_match")
 _FOR_TEXT = ("mauve", "self_bleu", "copied")
 
 
@@ -49,13 +51,16 @@ class Generation(Configurable, Callback):
         seeds: Seeds of the samples. Several give standard errors.
         judge: The causal language model behind Gen. PPL and entropy, as a hub name or a folder. `auto` is GPT-2-large
             for text, and none for pairs. Unset, there is none.
-        quality: The figure that ranks points and checkpoints. `auto` is gen_ppl for text, and bleu for pairs.
+        quality: The figure that ranks points and checkpoints. `auto` is gen_ppl for text, bleu for pairs, and
+            exact_match with an `answer`.
         metrics: Your own torchmetrics, by the name of their figure. Each is updated with the texts, and for pairs with
             their references too.
         prompt_tokens: For text: continue the first so many tokens of held-out rows, instead of writing from nothing.
         prompts: For text: prompts whose results `elf fit` shows at its end.
         batch_size: Samples at a time on a device. It changes the memory needed, not the samples.
         paper_system: The system in the paper's results that `elf test` compares this model with.
+        answer: For pairs with one right answer: whether exact_match compares the whole `text`, or its final `number`.
+            Candidates then vote on that answer. With the quality exact_match, it is `text` unless you set it.
     """
 
     def __init__(
@@ -73,18 +78,20 @@ class Generation(Configurable, Callback):
         batch_size: int | None = None,
         paper_system: str | None = None,
         prompts: list[str] | None = None,
+        answer: AnswerRule | None = None,
     ) -> None:
         require_at_least(1, every_n_steps=every_n_steps, test_samples=test_samples, batch_size=batch_size)
         require(seeds and len(set(seeds)) == len(seeds), "evaluation.seeds must hold one or more different seeds.")
         require_at_least(0, num_samples=num_samples, seed=min(seeds))
         require_at_least(1, prompt_tokens=prompt_tokens)
-        known = ["auto", *LABELS, *(metrics or ())]
+        known = ["auto", *(name for name in LABELS if name != "any_match"), *(metrics or ())]
         require(quality in known, f"evaluation.quality must be one of {', '.join(known)}, not '{quality}'.")
         self.every_n_steps, self.seeds, self.batch_size = every_n_steps, seeds, batch_size
         self.counts = {"validation": num_samples, "test": test_samples}
         self.sweeps = {"validation": sweep or {}, "test": test_sweep or {}}
         self._judge_name, self._quality_name, self.paper_system = judge, quality, paper_system
         self.metrics, self.prompt_tokens = metrics or {}, prompt_tokens
+        self.answer = answer_rule(answer, quality)
         self.prompts = {prompt: Template.parse(prompt) for prompt in prompts or ()}
         self.judge: Judge | None = None
         self.report: Report | None = None
@@ -113,6 +120,7 @@ class Generation(Configurable, Callback):
         layout, samplers = model.layout, self._samplers(model, split)
         quality = self._quality(layout.has_source)
         examples = Examples.of(model.data, split, self.counts[split], self.prompt_tokens)
+        require_answers(examples.real, self.answer, f"The {split} set")
         protocol = Protocol(
             layout.task,
             layout.length,
@@ -123,6 +131,7 @@ class Generation(Configurable, Callback):
             model.data.name_of(split),
             quality in self.metrics and self.metrics[quality].higher_is_better is False,
             self.prompt_tokens,
+            self.answer,
         )
         self.load_judge(layout.has_source, split)
         return Evaluator(
@@ -140,7 +149,8 @@ class Generation(Configurable, Callback):
         name = self._quality_name
         require(has_source or name not in _FOR_PAIRS, f"evaluation.quality {name} needs pairs.")
         require(not has_source or name not in _FOR_TEXT, f"evaluation.quality {name} needs text.")
-        return name if name != "auto" else "bleu" if has_source else "gen_ppl"
+        require(has_source or not self.answer, "evaluation.answer needs pairs.")
+        return name if name != "auto" else "exact_match" if self.answer else "bleu" if has_source else "gen_ppl"
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         settings = without_own_metrics({"evaluation": without(describe(self, Generation), "class_path")})

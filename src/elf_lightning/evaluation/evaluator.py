@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from elf_lightning.data.reading import grammar
 from elf_lightning.data.reading.lines import json_line
 from elf_lightning.evaluation.examples import Examples, Record, copy_finder, has_training_rows
 from elf_lightning.evaluation.metrics import scores
+from elf_lightning.evaluation.metrics.exact_match import any_match
 from elf_lightning.evaluation.metrics.judge import Judge
 from elf_lightning.evaluation.metrics.real_text import RealTextReference
 from elf_lightning.evaluation.metrics.references import against_references
@@ -62,7 +63,7 @@ class Evaluator:
 
     @cached_property
     def pipeline(self) -> Pipeline:
-        return self.model.pipeline()
+        return replace(self.model.pipeline(), answer=self.protocol.answer)
 
     def fingerprint(self, network: nn.Module) -> Fingerprint:
         """Of this evaluation, given the network that holds the model's weights."""
@@ -107,10 +108,10 @@ class Evaluator:
                 label, runs = label_among(asdict(sampler), list(map(asdict, self.samplers))), []
                 for seed in self.seeds:
                     records, costs = self._sample(sampler, seed, folder / samples_name(label, seed, self.seeds), bar)
-                    runs.append(self._score([record["generated"] for record in records], real) | costs)
+                    runs.append(self._score(records, real) | costs)
                     self.shown.setdefault(label, records[:8])
                     self.signatures |= {key: text for key, text in runs[-1].items() if isinstance(text, str)}
-                points.append(Point.over_seeds(asdict(sampler), runs, usual))
+                points.append(Point.over_seeds(asdict(sampler), runs, usual, bool(self.protocol.answer)))
         data, described = self.model.data, self.model.describe()
         return Report(
             name,
@@ -156,14 +157,23 @@ class Evaluator:
         unfinished.unlink(missing_ok=True)
         return records, {"passes": sum(passes) / len(records), "seconds_per_sample": sum(seconds) / len(records)}
 
-    def _score(self, texts: list[str], real: RealTextReference) -> Figures:
+    def _score(self, records: list[Record], real: RealTextReference) -> Figures:
+        texts = [record["generated"] for record in records]
         judged = self._judge(texts)
 
         def of_the_whole_set() -> Figures:
             figures = real.score(texts, judged) | self._valid(texts) | self._user_metrics(texts)
-            return figures | (against_references(texts, self.examples.real) if self.examples.pairs else {})
+            return figures | (self._against_references(records) if self.examples.pairs else {})
 
         return _on_first_rank(of_the_whole_set) | self._continuations(texts)
+
+    def _against_references(self, records: list[Record]) -> Figures:
+        references, answer = self.examples.real, self.protocol.answer
+        figures = against_references([record["generated"] for record in records], references, answer=answer)
+        if answer and any(sampler.candidates > 1 for sampler in self.samplers):
+            candidates = [record.get("candidates", [record["generated"]]) for record in records]
+            figures["any_match"] = any_match(candidates, references, answer)
+        return figures
 
     def _judge(self, texts: list[str]) -> list[TextScore | None]:
         return self._in_shares(self.judge.score, texts) if self.judge else []

@@ -65,7 +65,7 @@ class Examples:
             record["prompt"] = self.prompts[sample.index % len(self.prompts)]
         elif self.pairs:
             record["source"], record["reference"] = self.pairs[sample.index]
-        return record
+        return record | ({"candidates": sample.candidates} if sample.candidates else {})
 
 
 def has_training_rows(data: RowDataModule, digest: str | None) -> bool:

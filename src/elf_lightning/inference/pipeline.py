@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from elf_lightning.core.answers import AnswerRule
 from elf_lightning.core.family import Family
 from elf_lightning.core.network import TokenNetwork
 from elf_lightning.core.sampling import BaseSampler, Extras
@@ -36,13 +37,18 @@ _MOST_WORDS_NAMED = 20
 
 @dataclass
 class Pipeline:
-    """Generates text with a trained model. `sampler` is the model's own default."""
+    """Generates text with a trained model. `sampler` is the model's own default.
+
+    Attributes:
+        answer: For a task with one right answer, what its candidates vote on.
+    """
 
     family: Family
     network: TokenNetwork
     tokenizer: Tokenizer
     layout: Layout
     sampler: BaseSampler
+    answer: AnswerRule | None = None
     _may_compile: bool = field(default=False, init=False, repr=False)
     _bf16: bool = field(default=False, init=False, repr=False)
 
@@ -77,7 +83,7 @@ class Pipeline:
         family, sampler, layout = weights.rebuild(configs, flags)
         network = weights.network(family).eval()
         family.prepare(network, None, weights.tokenizer)
-        return Pipeline(family, network, weights.tokenizer, layout, sampler)
+        return Pipeline(family, network, weights.tokenizer, layout, sampler, weights.description.answer)
 
     def to(
         self, device: str | torch.device | None, compile: bool | None = None, precision: Precision | None = None
@@ -189,7 +195,7 @@ class Pipeline:
         require(noise is None or chosen.candidates == 1, "Candidates would all be the same from given noise.")
         self._compile_for(len(numbers), chosen)
         rows = batch_size or max(1, self.rows_at_a_time // chosen.cached_rows)
-        writer = Writer(self.family, self.network, self.tokenizer, self.layout, healer, chosen, seed, rows)
+        writer = Writer(self.family, self.network, self.tokenizer, self.layout, healer, chosen, seed, rows, self.answer)
 
         def batches() -> Iterator[list[Sample]]:
             size = max(1, rows // chosen.candidates)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from elf_lightning.core.answers import AnswerRule, majority
 from elf_lightning.core.consensus import consensus
 from elf_lightning.core.family import Family
 from elf_lightning.core.network import TokenNetwork
@@ -28,6 +29,7 @@ class Sample:
         source_cut: Whether its source was longer than the model takes.
         trajectory: The decoded prediction after each step, where that was asked for.
         passes: The network passes that it took, with those of its other candidates.
+        candidates: The texts that it was chosen among, where there were several.
     """
 
     index: int
@@ -36,6 +38,7 @@ class Sample:
     source_cut: bool = False
     trajectory: list[str] | None = None
     passes: float = 0
+    candidates: list[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class Writer:
     sampler: BaseSampler
     seed: int
     rows: int
+    answer: AnswerRule | None = None
 
     def samples(self, indices: Sequence[int], requests: list[Request], extras: Extras) -> list[Sample]:
         """For each request, the candidate that agrees best with its others."""
@@ -57,9 +61,12 @@ class Writer:
         draws = [(index, k, request) for index, request in zip(indices, requests, strict=True) for k in range(count)]
         parts = (draws[start : start + self.rows] for start in range(0, len(draws), self.rows))
         drawn = [sample for part in parts for sample in self.draw(part, extras)]
-        groups = [drawn[start : start + count] for start in range(0, len(drawn), count)]
-        best = [group[consensus([sample.text for sample in group]) if count > 1 else 0] for group in groups]
-        return [replace(one, passes=sum(s.passes for s in group)) for one, group in zip(best, groups, strict=True)]
+        return drawn if count == 1 else [self._choose(drawn[i : i + count]) for i in range(0, len(drawn), count)]
+
+    def _choose(self, candidates: list[Sample]) -> Sample:
+        texts = [sample.text for sample in candidates]
+        chosen = candidates[majority(texts, self.answer) if self.answer else consensus(texts)]
+        return replace(chosen, passes=sum(sample.passes for sample in candidates), candidates=texts)
 
     @torch.no_grad()
     def draw(self, draws: list[tuple[int, int, Request]], extras: Extras) -> list[Sample]:

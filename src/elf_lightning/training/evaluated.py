@@ -74,7 +74,8 @@ class EvaluatedModel(StoredModel):
 
     def pipeline(self) -> Pipeline:
         """Generates with the model as it is now. Every rank must call this."""
-        return Pipeline(self.family, self.evaluated_network(), self.tokenizer, self.layout, self.sampler)
+        network = self.evaluated_network()
+        return Pipeline(self.family, network, self.tokenizer, self.layout, self.sampler, self.describe().answer)
 
     def validation_step(self, batch: Batch) -> None:
         self._measure(batch, "validation")

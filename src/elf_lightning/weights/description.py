@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from elf_lightning import __version__
+from elf_lightning.core.answers import AnswerRule, answer_rule
 from elf_lightning.runtime.errors import ElfError, first_line, require
 from elf_lightning.settings.command import Command
 from elf_lightning.settings.mappings import Settings, lookup, without
@@ -48,6 +49,10 @@ class Description:
     def own_command(self) -> Command:
         """With this model's settings. Those of a student or a first stage differ from their job's."""
         return self.command.with_settings(self.settings)
+
+    @property
+    def answer(self) -> AnswerRule | None:
+        return answer_rule(*(lookup(self.settings, f"evaluation.{name}") for name in ("answer", "quality")))
 
     def to_json(self) -> str:
         return json.dumps({"format": "elf-lightning", "format_version": FORMAT_VERSION, **asdict(self)}, indent=2)

@@ -6,8 +6,12 @@ from elf_lightning.evaluation.metrics.scores import Figures
 _ENTROPY_MARGIN = 0.2
 
 
-def marks(figures: Figures, real: Figures) -> list[str]:
-    """What is wrong with these samples. A rule that needs a figure of real text is left out where that is missing."""
+def marks(figures: Figures, real: Figures, has_answers: bool = False) -> list[str]:
+    """What is wrong with these samples. A rule that needs a figure of real text is left out where that is missing.
+
+    Where a task `has_answers`, or most outputs are exactly right, how they compare with real text is beside the point:
+    right answers may be short, alike and found in the training data, and no collapse raises exact match.
+    """
     entropy = "entropy" if "entropy" in real and "entropy" in figures else "word_entropy"
     usual = real.get("self_bleu", 100)
     failed = {
@@ -24,4 +28,5 @@ def marks(figures: Figures, real: Figures) -> list[str]:
         # The fewer the texts, the fewer MAUVE's clusters, and the more any two sets share of them.
         "low MAUVE": "mauve" in figures and figures["mauve"] < max(0.02, 8 / real.get("texts", 1000)),
     }
-    return [name for name, is_failed in failed.items() if is_failed]
+    rules = ["empty"] if has_answers or figures.get("exact_match", 0) >= 50 else failed
+    return [name for name in rules if failed[name]]

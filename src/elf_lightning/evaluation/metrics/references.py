@@ -8,6 +8,8 @@ import regex
 from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.significance import PairedTest
 
+from elf_lightning.core.answers import AnswerRule
+from elf_lightning.evaluation.metrics.exact_match import exact_match
 from elf_lightning.evaluation.metrics.scores import UNSPACED, Figures, nfc, split_words
 
 _ROUGES = ["rouge1", "rouge2", "rougeL"]
@@ -23,9 +25,9 @@ class Interval(NamedTuple):
     p_value: float | None
 
 
-def against_references(texts: Sequence[str], *references: Sequence[str]) -> Figures:
+def against_references(texts: Sequence[str], *references: Sequence[str], answer: AnswerRule | None = None) -> Figures:
     """Each of `references` holds one reference for each text. All figures are between 0 and 100."""
-    figures: Figures = {}
+    figures = exact_match(texts, references, answer)
     texts, *columns = (list(map(nfc, column)) for column in (texts, *references))
     for name, metric in _metrics(columns).items():
         figures[name] = metric.corpus_score(list(texts), columns).score

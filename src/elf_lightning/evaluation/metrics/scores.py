@@ -23,6 +23,8 @@ LABELS = {
     "other_prompt_ppl": "PPL after another",
     "mauve": "MAUVE",
     "mauve_spread": "MAUVE spread",
+    "exact_match": "Exact match",
+    "any_match": "Any candidate right",
     "bleu": "BLEU",
     "bleu_cased": "Cased BLEU",
     "chrf": "chrF",

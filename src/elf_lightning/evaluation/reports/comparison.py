@@ -109,12 +109,12 @@ def _score_others(outputs: Outputs, runs: Sequence[Run], references: list[str], 
         figures.pop("scored_tokens", None)
         if references:
             figures.pop("self_bleu", None)
-            figures |= against_references(texts, references)
+            figures |= against_references(texts, references, answer=first.protocol.answer)
         if first.protocol.quality == "valid":
             figures["valid"] = grammar.valid_share(texts)
         # An older release's figures of the references may have split their words another way.
         real_figures = first.real | variety(references) if references else scorer(len(texts)).real or first.real
-        point = Point.over_seeds({}, [figures], real_figures)
+        point = Point.over_seeds({}, [figures], real_figures, bool(first.protocol.answer))
         reports.append(Report(name, 0, replace(first.protocol, samples=len(texts)), [point], {}, [0], family=name))
     return reports
 

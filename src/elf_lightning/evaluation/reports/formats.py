@@ -46,7 +46,7 @@ def _before_fingerprints(content: Settings) -> Settings:
     settings, points = content.pop("settings", {}), content.get("points", [content])
     for point in points:
         point["sampler"].setdefault("candidates", 1)
-    protocol = {"lower_is_better": False, "prompt_tokens": None} | content["protocol"]
+    protocol = {"lower_is_better": False, "prompt_tokens": None, "answer": None} | content["protocol"]
     sampler_class = settings.get("sampler.class_path") or lookup(settings, "sampler.class_path")
     scoring = scoring_of(protocol, [point["sampler"] for point in points], sampler_class)
     training = {"step": content["step"]} | start_of(None, content.get("cost", {}))

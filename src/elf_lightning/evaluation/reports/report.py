@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
+from elf_lightning.core.answers import AnswerRule
 from elf_lightning.evaluation.metrics.marks import marks
 from elf_lightning.evaluation.metrics.scores import Figures, in_order
 from elf_lightning.evaluation.reports.formats import read_result, write_result
@@ -29,6 +30,7 @@ class Protocol:
         data: The split's hub name, or else the digest of its rows. None where the data was not at hand.
         lower_is_better: Of a quality figure of the user's own.
         prompt_tokens: The length of the held-out prefixes that the samples continue, if they do.
+        answer: What exact match compares, for a task with one right answer.
     """
 
     task: str
@@ -40,10 +42,11 @@ class Protocol:
     data: str | None = None
     lower_is_better: bool = False
     prompt_tokens: int | None = None
+    answer: AnswerRule | None = None
 
     def conflict_with(self, other: "Protocol") -> str | None:
         """The first field that keeps the two from being compared. Text is scored without its data, pairs are not."""
-        names = ["task", "judge", "length", "source_length", "quality", "prompt_tokens"]
+        names = ["task", "judge", "length", "source_length", "quality", "prompt_tokens", "answer"]
         names += ["data", "samples"] * (self.task == "pairs")
         return next((name for name in names if getattr(self, name) != getattr(other, name)), None)
 
@@ -68,12 +71,12 @@ class Point:
     marks: list[str] = field(default_factory=list)
 
     @staticmethod
-    def over_seeds(sampler: SamplerSettings, runs: list[Figures], real: Figures) -> "Point":
+    def over_seeds(sampler: SamplerSettings, runs: list[Figures], real: Figures, has_answers: bool = False) -> "Point":
         names = [name for name in in_order(runs[0]) if all(isinstance(run.get(name), int | float) for run in runs)]
         values = {name: [run[name] for run in runs] for name in names}
         errors = {name: stdev(column) / math.sqrt(len(column)) for name, column in values.items() if len(column) > 1}
         figures = {name: fmean(column) for name, column in values.items()}
-        reasons = list(dict.fromkeys(mark for run in runs for mark in marks(run, real)))
+        reasons = list(dict.fromkeys(mark for run in runs for mark in marks(run, real, has_answers)))
         return Point(sampler, figures, errors, bool(reasons), reasons)
 
 
