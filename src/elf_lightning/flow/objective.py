@@ -14,7 +14,7 @@ from elf_lightning.core.randomness import Purpose, normal_rows, row_rng, spread_
 from elf_lightning.flow.draws import Draws
 from elf_lightning.flow.extra_loss import ExtraLoss, Outputs, outputs_of
 from elf_lightning.flow.interface import DualModeNetwork
-from elf_lightning.flow.path import TIME_MEAN, TIME_STD, gap, interpolate, logit_normal, per_row, pin
+from elf_lightning.flow.path import TIME_MEAN, TIME_STD, gap, interpolate, logit_normal, per_row, pin, training_guidance
 from elf_lightning.runtime.configurable import Configurable
 from elf_lightning.runtime.errors import require, require_at_least, require_within
 from elf_lightning.tokenizer import Tokenizer
@@ -110,7 +110,7 @@ class Objective(Configurable, nn.Module):
             decode=decode,
             use_self_cond=spread_evenly(denoise_slot, self.self_cond_share)[0] & ~decode,
             drop_source=(coins[:, 0] < self.drop_source_share) & batch.is_source.any(1),
-            guidance=1.5 * 4 ** coins[:, 1] - 1,
+            guidance=training_guidance(coins[:, 1]),
             noise=normal_rows(rngs, (length, width), device),
             decode_level=_stack([logit_normal(rng, length, *self.decode_level) for rng in rngs]),
             times=_stack([self.draw_times(rng) for rng in rngs]),

@@ -29,6 +29,11 @@ def pin(y: Tensor, source: Tensor, is_source: Tensor) -> Tensor:
     return torch.where(is_source[..., None], source, y)
 
 
+def training_guidance(uniform: Tensor) -> Tensor:
+    """The learned guidance ω, from 0.5 to 5."""
+    return 1.5 * 4**uniform - 1
+
+
 def logit_normal(rng: np.random.Generator, count: int, mean: float = TIME_MEAN, std: float = TIME_STD) -> np.ndarray:
     """`count` draws of σ(N(mean, std²))."""
     return 1 / (1 + np.exp(-rng.normal(mean, std, count)))
