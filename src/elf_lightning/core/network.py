@@ -20,6 +20,8 @@ class TokenNetwork(nn.Module):
     token_tables: ClassVar[tuple[str, ...]] = ()
     #: Methods that are compiled where the blocks are. Each of their arguments is a tensor with one entry for each row.
     compiled_methods: ClassVar[tuple[str, ...]] = ()
+    #: Whether it can sample rows that are shorter than those of its training. `max_tokens` then saves work.
+    takes_shorter_rows: ClassVar[bool] = False
 
     @property
     def token_ids(self) -> Tensor:

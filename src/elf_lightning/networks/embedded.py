@@ -8,6 +8,7 @@ from elf_lightning.layers.unembedding import Unembedding
 class EmbeddedNetwork(TokenNetwork):
     """A network whose inputs are embeddings. A frozen encoder takes its precision from the `blocks`."""
 
+    takes_shorter_rows = True
     embedding_width: int
     blocks: Stack
     unembedding: Unembedding

@@ -1,11 +1,13 @@
 """Writing from left to right with a KV cache: by drawing, greedily, or with a beam."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from elf_lightning.core.passes import count_pass
+from elf_lightning.core.watching import show_classes
 from elf_lightning.families.autoregressive.network import CausalTransformer
 from elf_lightning.families.common.categorical import TokenSampler, draw_classes
 from elf_lightning.layers.caching import KVCache
@@ -83,6 +85,7 @@ def write(network: CausalTransformer, classes: Tensor, start: Tensor, sampler: A
         else:
             chosen = draw_classes(network.unembedding, cursor.features, sampler, uniform[:, step])
         classes[rows, cursor.position] = torch.where(is_open, chosen, classes[rows, cursor.position])
+        show_classes(network, lambda: classes, rows[is_open])
         is_open &= (chosen != eos) & (cursor.position < classes.shape[1] - 1)
         left = int(is_open.sum())
         if left == 0:
@@ -125,6 +128,7 @@ def search(network: CausalTransformer, classes: Tensor, start: Tensor, sampler: 
         parents, chosen = picks[going] // network.classes, picks[going] % network.classes
         drafts, scores, rows = drafts[each[going, None], parents], scores[going], rows[going]
         drafts[each[: len(rows)], :, position[going]] = chosen
+        show_classes(network, partial(best.index_copy, 0, rows, drafts[:, 0]), rows)
         cursor.select((each[going, None] * width + parents).flatten())
         cursor.advance(chosen.flatten())
     return best

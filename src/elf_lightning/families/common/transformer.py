@@ -58,6 +58,7 @@ class Transformer(TokenNetwork):
     """
 
     token_tables: ClassVar[tuple[str, ...]] = ("unembedding.weight",)
+    takes_shorter_rows = True
     #: Whether a position must not read later ones.
     causal: ClassVar[bool] = False
 

@@ -51,12 +51,14 @@ class Unmasking:
     Attributes:
         head: Gives the logits.
         features: From row numbers, on the host, to the (rows, n, width) features for the present `state`.
+        show: Is called after each pass, with a (B,) mask of the rows that it has changed.
     """
 
     state: Tensor
     head: nn.Linear
     features: Callable[[Tensor], Tensor]
     sampler: UnmaskingSampler
+    show: Callable[[Tensor], None] = lambda _: None
 
     def fill(self, masked: Tensor, uniform: Tensor, earlier: Tensor) -> None:
         """Fill the (B, n) `masked` positions. Each has two `uniform`s. `earlier` is (B, V), the tokens to penalise."""
@@ -115,3 +117,4 @@ class Unmasking:
 
     def _put(self, where: Tensor, classes: Tensor) -> None:
         self.state[where.nonzero(as_tuple=True)] = classes
+        self.show(where.any(1))

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.core.randomness import Rngs
+from elf_lightning.core.watching import show_classes
 from elf_lightning.families.common.categorical import TokenSampler, draw, draw_over_logits, uniform_rows
 from elf_lightning.families.common.rows import END, at, intact_share
 from elf_lightning.families.duo.network import DuoNetwork
@@ -72,4 +73,5 @@ def write(
         z = z.masked_scatter(
             to_device(free, z.device), draw_over_logits(network.unembedding, features, chooser).to(z.device)
         )
+        show_classes(network, z.clone)
     return z

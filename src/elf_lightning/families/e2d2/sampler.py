@@ -7,6 +7,7 @@ from torch import Tensor
 
 from elf_lightning.core.batch import rows_where, to_device
 from elf_lightning.core.passes import count_pass
+from elf_lightning.core.watching import show_classes
 from elf_lightning.families.common.unmasking import Unmasking, UnmaskingSampler
 from elf_lightning.families.e2d2.network import EncoderDecoder
 from elf_lightning.layers.caching import KVCache
@@ -57,7 +58,7 @@ def write(
     while True:
         positions, ends = start[:, None] + torch.arange(size), (start + size).clamp(max=length)
         draws = uniform[rows[:, None], positions.clamp(max=length - 1)]
-        block = _fill_block(reader, rows, positions, ends, sampler, draws, earlier)
+        block = _fill_block(reader, classes, rows, positions, ends, sampler, draws, earlier)
         classes[rows[:, None], positions] = block
         going = rows_where((ends < length) & ~(block == eos).any(1).cpu())
         if not len(going):
@@ -71,6 +72,7 @@ def write(
 
 def _fill_block(
     reader: Reader,
+    classes: Tensor,
     rows: Tensor,
     positions: Tensor,
     ends: Tensor,
@@ -85,5 +87,8 @@ def _fill_block(
         count_pass(rows[unfinished])  # the decoder's passes count, and not the encoder's one for each block
         return reader.decode(block, positions, ends)[to_device(unfinished, block.device)]
 
-    Unmasking(block, network.unembedding, features, sampler).fill(positions < ends[:, None], uniform, earlier)
+    def show(changed: Tensor) -> None:
+        show_classes(network, lambda: classes.index_put((rows[:, None], positions), block), rows[changed])
+
+    Unmasking(block, network.unembedding, features, sampler, show).fill(positions < ends[:, None], uniform, earlier)
     return block

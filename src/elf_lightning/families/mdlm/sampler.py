@@ -1,12 +1,14 @@
 """MDLM's sampler: all of the row at once, or in blocks from left to right."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from elf_lightning.core.batch import to_device
 from elf_lightning.core.passes import count_pass
+from elf_lightning.core.watching import show_classes
 from elf_lightning.families.common.transformer import MaskedTransformer
 from elf_lightning.families.common.unmasking import Unmasking, UnmaskingSampler
 from elf_lightning.runtime.errors import require_at_least
@@ -36,7 +38,7 @@ def write(network: MaskedTransformer, classes: Tensor, free: Tensor, sampler: MD
         count_pass(rows)
         return network(state[to_device(rows, device)], is_source=~free[rows])
 
-    unmasking = Unmasking(state, network.unembedding, features, sampler)
+    unmasking = Unmasking(state, network.unembedding, features, sampler, partial(show_classes, network, lambda: state))
     block = (free.cumsum(1) - 1) // (sampler.block_size or free.shape[1])
     earlier = torch.zeros(len(state), mask + 1, dtype=torch.bool, device=device)
     for number in range(int(block.max()) + 1):
