@@ -21,6 +21,7 @@ class Purpose(IntEnum):
     SAMPLING = 4
     PROMPTS = 5
     TIMES = 9
+    REFLOW = 12
 
 
 @contextmanager

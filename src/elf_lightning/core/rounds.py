@@ -2,11 +2,15 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from elf_lightning.core.batch import Batch
 from elf_lightning.core.losses import Losses
 from elf_lightning.runtime.errors import require_positive
+
+if TYPE_CHECKING:
+    from elf_lightning.data.rows import Rows
 
 FamilyT = TypeVar("FamilyT")
 NetworkT = TypeVar("NetworkT")
@@ -20,11 +24,23 @@ class Round:
         steps: The sampling steps that it is trained for. They name its folder, so each round has another count.
         record: What else defines the round. The student stores it, and a resume may not change it.
         settings: What differs from the experiment in this round, such as the student's default `sampler`.
+        original_share: Above 0, the round's result is no EMA. It is this share of the first teacher's weights, and the
+            rest of the student's raw ones.
     """
 
     steps: int
     record: dict[str, Any] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
+    original_share: float = 0.0
+
+
+class RoundData(NamedTuple):
+    """What a round trains on, and the round's own folder."""
+
+    rows: "Rows"
+    batch_size: int
+    seed: int
+    folder: Path
 
 
 @dataclass(frozen=True)
@@ -71,6 +87,9 @@ class Rounds(ABC, Generic[FamilyT, NetworkT]):
     @abstractmethod
     def plan(self, family: FamilyT) -> list[Round]:
         """The rounds, in the order that they are trained."""
+
+    def prepare(self, family: FamilyT, teacher: NetworkT, round: Round, data: RoundData) -> None:
+        """Set up what a round needs, after `Family.prepare`. The teacher is not yet on its device."""
 
     @abstractmethod
     def losses(

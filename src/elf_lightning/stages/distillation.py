@@ -18,6 +18,7 @@ from elf_lightning.stages.experiment import Experiment
 from elf_lightning.stages.folders import is_first_process, owning
 from elf_lightning.stages.job import Job
 from elf_lightning.stages.stage import Stage
+from elf_lightning.training.average import AnchoredAverage
 from elf_lightning.training.distillation_round import DistillationRound
 from elf_lightning.training.module import language_model
 from elf_lightning.weights.checkpoints import name_last_student
@@ -49,7 +50,10 @@ def distil(job: Job) -> Iterator[tuple[Path, list[Report]]]:
             stage = Stage(experiment.changed(changes[number]), folders[number])
             before = folders[:number] if method.carries_optimizer else []
             carried = sum(load_weights(folder).description.step for folder in before)
-            stage.model.learn_from(DistillationRound(stage.model.family, method, plan[number], teacher, carried))
+            model, round = stage.model, plan[number]
+            model.learn_from(DistillationRound(model.family, method, round, teacher, folders[number], carried))
+            if round.original_share:
+                model.average = AnchoredAverage(original.tensors, round.original_share)
             return stage
 
         def teacher_stage() -> Stage:

@@ -30,3 +30,22 @@ class WeightAverage:
         """The whole tensors. Every rank must call this."""
         wholes = ((name, whole(average)) for name, average in self.tensors.items())
         return {name: tensor.cpu() for name, tensor in wholes if needed_here}
+
+
+class AnchoredAverage(WeightAverage):
+    """Stands in for the EMA: this `share` of the fixed `anchor`, and the rest of the current weights."""
+
+    def __init__(self, anchor: dict[str, Tensor], share: float) -> None:
+        super().__init__(0.0, False)
+        self.anchor, self.share = anchor, share
+        self._shards: list[Tensor] = []
+
+    def start(self, network: nn.Module, stored: dict[str, Tensor]) -> None:
+        super().start(network, stored)
+        self._shards = [local(split_like(self.anchor[name], weight)) for name, weight in network.named_parameters()]
+
+    @torch.no_grad()
+    def update(self, network: nn.Module, step: int) -> None:
+        averages = [local(average) for average in self.tensors.values()]
+        torch._foreach_copy_(averages, [local(weight) for weight in network.parameters()])
+        torch._foreach_lerp_(averages, self._shards, self.share)

@@ -1,10 +1,13 @@
 """What a student learns from in one round of distillation."""
 
+from pathlib import Path
+
 from elf_lightning.core.batch import Batch
 from elf_lightning.core.family import Family
 from elf_lightning.core.losses import Losses
 from elf_lightning.core.network import TokenNetwork
-from elf_lightning.core.rounds import Round, Rounds
+from elf_lightning.core.rounds import Round, RoundData, Rounds
+from elf_lightning.data.loading import RowDataModule
 from elf_lightning.weights.model import Weights
 
 
@@ -14,11 +17,18 @@ class DistillationRound:
     `carried_steps` are those of earlier rounds whose average goes on in this one, so that its warm-up does too.
     """
 
-    def __init__(self, family: Family, method: Rounds, round: Round, teacher: Weights, carried_steps: int = 0) -> None:
-        self.family, self.method, self.round, self.carried_steps = family, method, round, carried_steps
+    def __init__(
+        self, family: Family, method: Rounds, round: Round, teacher: Weights, folder: Path, carried_steps: int = 0
+    ) -> None:
+        self.family, self.method, self.round = family, method, round
+        self.folder, self.carried_steps = folder, carried_steps
         self.teacher: TokenNetwork = teacher.network(family).eval().requires_grad_(False)
         #: What the student stores of it.
         self.record = {"steps": round.steps, "teacher": teacher.fingerprint} | round.record
+
+    def prepare(self, data: RowDataModule, seed: int) -> None:
+        of_round = RoundData(data.rows("train"), data.batch_size, seed, self.folder)
+        self.method.prepare(self.family, self.teacher, self.round, of_round)
 
     def losses(self, student: TokenNetwork, batch: Batch, seed: int, step: int) -> Losses:
         return self.method.losses(self.family, student, self.teacher, self.round, batch, seed, step)

@@ -155,6 +155,8 @@ class StoredModel(Configurable, LightningModule):
             if not self.distillation:  # a student writes its teacher's tokens
                 self.network = starting_network(self.family, data, self.vocabulary == "corpus", self.seed, loaded)
             self.family.prepare(self.network, rows, data.tokenizer)
+            if self.distillation:
+                self.distillation.prepare(data, self.seed)
             self._trains_on_data = True
         elif self._trains_on_data:  # what was trained on other data stays described by that
             self._weights, self._trains_on_data = start, False
