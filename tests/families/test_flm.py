@@ -104,6 +104,25 @@ def test_sampling_takes_the_recorded_steps(name, gamma):
     s.close(probabilities(network, torch.stack(network.outputs)), values["probs"])
 
 
+@torch.no_grad()
+def test_early_stop_the_shift_and_momentum():
+    def states(*positional, **settings):
+        network, given = StandIn("teacher"), rows_of("text")[torch.arange(3)]
+        write(network, given, FLMSampler(*positional, **settings), lambda: VALUES["sample/initial_noise"].__getitem__)
+        return torch.stack(network.inputs)
+
+    plain = states(4)
+    s.close(states(2, early_stop=2), plain[:2])
+    s.close(states(2, time_shift=3), plain[:2])  # τ = 1/2 becomes 1/4
+    pushed, durations = (
+        states(4, momentum=0.7),
+        time_of(torch.linspace(0, 1, 5).double(), StandIn("teacher").classes).diff(),
+    )
+    first, second = plain.diff(dim=0)[:2] / durations[:2, None, None, None].float()
+    s.close(pushed[:2], plain[:2])
+    s.close(pushed[2], plain[2] + float(durations[1]) * 0.7 * (second - first))
+
+
 def test_pure_noise_does_not_show_the_token():
     network, batch, noise = s.random_network(FAMILY), s.random_rows(), torch.randn(5, 14, 13).__getitem__
     t, rows = time_of(torch.zeros(5), 13), torch.arange(5)

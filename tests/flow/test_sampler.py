@@ -98,8 +98,73 @@ def test_time_grids():
     assert Sampler(steps=4, time_grid="uniform").times(rngs).tolist() == [[0, 0.25, 0.5, 0.75, 1]] * 2
 
 
+def walk(sampler, network=None):
+    """One number from z = 2, with fresh noise of 1. Returns what is decoded, and each pass's z and t."""
+    network, one = network or Constant(), torch.ones(1, 1, 1)
+    field = Field(network, one, torch.zeros(1, 1, dtype=torch.bool), torch.ones(1))
+    *_, (end, _) = sampler.integrate(field, sampler.schedule([row_rng(Purpose.SAMPLING, 0, 0)]), one, lambda: one)
+    return end.item(), *([value.item() for value in column] for column in zip(*network.calls, strict=True))
+
+
+def test_early_stop_walks_the_start_of_a_finer_grid_and_decodes_the_prediction():
+    end, states, times = walk(Sampler(3, gamma=0, early_stop=8))
+    _, all_states, all_times = walk(Sampler(31, gamma=0))
+    assert (end, states, times) == (3, all_states[:3], all_times[:3])
+
+
+def test_renoising_ends_where_the_early_stop_does():
+    end, states, times = walk(Sampler(5, rule="renoise", early_stop=8))
+    last = walk(Sampler(5, gamma=0, early_stop=8))[2][-1]
+    assert end == 3 and times == pytest.approx([last * math.sqrt(i / 4) for i in range(5)])
+    assert states == pytest.approx([2, *(3 * t + (1 - t) * 1.2 * 2 for t in times[1:])])
+    assert walk(Sampler(1, rule="renoise")) == (3, [2], [0])
+
+
+def test_the_shifted_grid():
+    times = walk(Sampler(4, gamma=0, time_grid="uniform", time_shift=32))[2]
+    assert times == pytest.approx([i / (32 * 4 - 31 * i) for i in range(4)])
+
+
+def test_momentum_follows_its_formula_on_an_uneven_grid():
+    class Halving(Constant):
+        def denoise(self, z, c, t, guidance):
+            return super().denoise(z, c, t, guidance) + z / 2
+
+    end, _, times = walk(Sampler(4, gamma=0, momentum=0.7), Halving())
+    z, mean = 2.0, None
+    for t, t_next in zip(times, [*times[1:], 1], strict=True):
+        v, beta = (3 - z / 2) / (1 - t), 0.8 ** (4 * (t_next - t))
+        mean = v if mean is None else mean
+        z, mean = z + (t_next - t) * (v + 0.7 * (v - mean)), beta * mean + (1 - beta) * v
+    assert end == pytest.approx(z, rel=1e-5) and end != pytest.approx(walk(Sampler(4, gamma=0), Halving())[0])
+
+
+@pytest.mark.parametrize(("case", "rule"), [("fixed", "refine"), ("fresh", "refine_fresh")])
+@torch.no_grad()
+def test_refining_gives_the_samples_of_mmds_authors(case, rule):
+    values, network, guidance = recorded("mmd"), reference_pipeline().network, torch.full((2,), 3.0)
+    field = Field(network, torch.zeros(()), torch.zeros(2, 12, dtype=torch.bool), guidance)
+    sampler, noises = Sampler(4, rule=rule), iter(values["sample/noise"])
+    *_, (x, _) = sampler.integrate(field, sampler.schedule([None] * 2), next(noises), noises.__next__)
+    assert error(x, values[f"sample/{case}/x_pred"]) < 1e-4
+    assert torch.equal(network.decode(x, guidance), values[f"sample/{case}/tokens"])
+
+
+def test_each_setting_changes_what_the_authors_checkpoint_writes():
+    settings = [{}, {"early_stop": 8}, {"rule": "renoise"}, {"time_shift": 32}, {"momentum": 2}, {"rule": "refine"}]
+    pipeline = reference_pipeline()
+    assert len({tuple(pipeline(num_samples=4, sampler={"steps": 6} | one)) for one in settings}) == len(settings)
+    with pytest.raises(ElfError, match="cannot rewrite"):
+        pipeline("the", rewrite=0.5, sampler={"rule": "refine"})
+
+
 @pytest.mark.parametrize(
-    "bad", [{"steps": 0}, {"steps": 2.5}, {"gamma": -1}, {"guidance": float("nan")}, {"rule": "x"}]
+    "bad",
+    [
+        *({"steps": 0}, {"steps": 2.5}, {"gamma": -1}, {"guidance": float("nan")}, {"rule": "x"}),
+        *({"early_stop": 0}, {"early_stop": 1.5}, {"time_shift": 0}, {"momentum": -1}),
+        *({"momentum": 1, "rule": "renoise"}, {"early_stop": 2, "rule": "refine"}),
+    ],
 )
 def test_a_bad_setting_is_named(bad):
     with pytest.raises(ElfError, match=next(iter(bad))):

@@ -39,6 +39,11 @@ def logit_normal(rng: np.random.Generator, count: int, mean: float = TIME_MEAN, 
     return 1 / (1 + np.exp(-rng.normal(mean, std, count)))
 
 
+def shifted(times: Tensor, shift: float) -> Tensor:
+    """A grid moved toward the noise. An even one of N steps becomes i / (s·N − (s − 1)·i)."""
+    return times / (1 + (shift - 1) * (1 - times))
+
+
 def logit_normal_grid(rng: np.random.Generator, steps: int) -> np.ndarray:
     """0, then `steps` − 1 sorted logit-normal times, then 1."""
     return np.concatenate([[0.0], np.sort(logit_normal(rng, steps - 1)), [1.0]])

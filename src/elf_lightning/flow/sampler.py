@@ -1,7 +1,7 @@
 """From noise to embeddings, by the ODE or the SDE."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
@@ -11,8 +11,9 @@ from torch import Tensor
 from elf_lightning.core.randomness import Rngs
 from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.flow.interface import DualModeNetwork
-from elf_lightning.flow.path import NOISE_SCALE, gap, interpolate, logit_normal_grid, per_row, pin
-from elf_lightning.runtime.errors import require, require_at_least
+from elf_lightning.flow.momentum import with_momentum
+from elf_lightning.flow.path import NOISE_SCALE, gap, interpolate, logit_normal_grid, per_row, pin, shifted
+from elf_lightning.runtime.errors import require, require_at_least, require_positive
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,11 @@ class State:
 
 
 @dataclass(frozen=True)
+class _Moving(State):
+    mean_velocity: Tensor
+
+
+@dataclass(frozen=True)
 class Interval:
     """One step's part of the path.
 
@@ -91,8 +97,14 @@ class Sampler(BaseSampler):
         guidance: The learned self-conditioning guidance ω. Training covers 0.5 to 5.
         source_guidance: Guidance w toward the source or the prompt. Any value but 1 doubles the work.
         time_grid: Spacing of the steps: drawn per sample like the training times, or even.
-        rule: The SDE's update: as in the authors' released code, or as printed in the paper.
+        rule: The update. `released` and `printed` are the SDE's, as in the authors' code and as in their paper.
+            `renoise` drops the state after each pass, and noises the prediction anew. `refine` and `refine_fresh` are
+            for MMD's students: every pass is at t = 0, with the same noise or with fresh. Only the SDE has a `gamma`.
         noise_scale: Scale of the noise that samples start from. Less gives likelier and less varied text.
+        early_stop: Take the first steps of a grid of this many times the passes, and decode the last prediction.
+        time_shift: Move the grid toward the noise: t becomes t / (s − (s − 1)·t).
+        momentum: How far each velocity is pushed away from the average of those before it.
+        renoise_scale: Scale of the fresh noise under the rule `renoise`.
     """
 
     steps: int = 32
@@ -100,15 +112,41 @@ class Sampler(BaseSampler):
     guidance: float = 3.0
     source_guidance: float = 1.0
     time_grid: Literal["logit_normal", "uniform"] = "logit_normal"
-    rule: Literal["released", "printed"] = "released"
+    rule: Literal["released", "printed", "renoise", "refine", "refine_fresh"] = "released"
     noise_scale: float = 1.0
+    _: KW_ONLY
+    early_stop: int = 1
+    time_shift: float = 1.0
+    momentum: float = 0.0
+    renoise_scale: float = 1.2
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_at_least(0, noise_scale=self.noise_scale)
+        require_at_least(0, noise_scale=self.noise_scale, momentum=self.momentum, renoise_scale=self.renoise_scale)
         require(type(self.steps) is int, f"steps must be a whole number, not {self.steps!r}.")
-        require_at_least(1, steps=self.steps)
+        require(type(self.early_stop) is int, f"early_stop must be a whole number, not {self.early_stop!r}.")
+        require_at_least(1, steps=self.steps, early_stop=self.early_stop)
+        require_positive(time_shift=self.time_shift)
         require_at_least(0, gamma=self.gamma, guidance=self.guidance, source_guidance=self.source_guidance)
+        require(self._follows_flow or not self.momentum, f"momentum has no effect with the rule {self.rule}.")
+        require(
+            not self.refines or self.early_stop == self.time_shift == 1,
+            f"early_stop and time_shift have no effect with the rule {self.rule}, which stays at t = 0.",
+        )
+
+    @property
+    def refines(self) -> bool:
+        """Whether every pass is at t = 0, so that only the self-condition moves."""
+        return self.rule in ("refine", "refine_fresh")
+
+    @property
+    def _follows_flow(self) -> bool:
+        return self.rule in ("released", "printed")
+
+    @property
+    def _grid_steps(self) -> int:
+        """Of the whole grid. The decoding pass counts among the passes that `early_stop` multiplies."""
+        return self.early_stop * (self.steps + 1) - 1
 
     def check(self, has_source: bool) -> None:
         require(has_source or self.source_guidance == 1, "source_guidance needs a source or a prompt.")
@@ -122,8 +160,23 @@ class Sampler(BaseSampler):
             return torch.linspace(0, 1, self.steps + 1).repeat(len(rngs), 1)
         return torch.from_numpy(np.stack([logit_normal_grid(rng, self.steps) for rng in rngs])).float()
 
+    def schedule(self, rngs: Rngs) -> Tensor:
+        """The times that the steps go through: the grid of `times`, as the other settings change it."""
+        if self.refines:
+            return torch.zeros(len(rngs), self.steps + 1)
+        if self.early_stop == 1:
+            times = self.times(rngs)
+        else:
+            times = replace(self, steps=self._grid_steps, early_stop=1).times(rngs)[:, : self.steps + 1]
+        times = shifted(times, self.time_shift)
+        if self.rule == "renoise":  # its last pass is at the time of the grid's last
+            return times[:, -2:-1] * (torch.arange(self.steps + 1) / max(1, self.steps - 1)).clamp(max=1).sqrt()
+        return times
+
     def step(self, field: Field, state: State, interval: Interval) -> State:
         """An Euler step. The SDE first goes back to the time α·t, with α = clip(1 − γ·(t_next − t), 0, 1)."""
+        if not self._follows_flow:
+            return self._predict_anew(field, state, interval)
         z, t = state.z, interval.t
         if self.gamma > 0 and not interval.is_last:
             alpha = (1 - self.gamma * (interval.t_next - t)).clamp(0, 1)
@@ -131,7 +184,20 @@ class Sampler(BaseSampler):
         prediction = field(z, state.prediction, t)
         if self.rule == "printed":
             z, t = state.z, interval.t
-        return State(z + euler_move(z, prediction, t, interval.t_next - t), prediction)
+        if not self.momentum:
+            return State(z + euler_move(z, prediction, t, interval.t_next - t), prediction)
+        earlier = state.mean_velocity if isinstance(state, _Moving) else None
+        length = per_row(self._grid_steps * (interval.t_next - interval.t))
+        velocity, mean = with_momentum((prediction - z) / per_row(gap(t)), earlier, self.momentum, length)
+        return _Moving(z + per_row(interval.t_next - t) * velocity, prediction, mean)
+
+    def _predict_anew(self, field: Field, state: State, interval: Interval) -> State:
+        """A step whose next state owes nothing to the velocity."""
+        prediction = field(state.z, state.prediction, interval.t)
+        if self.rule == "refine" or interval.is_last:
+            return State(state.z, prediction)
+        scale = self.renoise_scale if self.rule == "renoise" else self.noise_scale
+        return State(field.pin(interpolate(prediction, scale * interval.noise(), interval.t_next)), prediction)
 
     def integrate(
         self, field: Field, times: Tensor, noise: Tensor, fresh_noise: Callable[[], Tensor], draft: Tensor | None = None
@@ -143,6 +209,7 @@ class Sampler(BaseSampler):
         z = NOISE_SCALE * self.noise_scale * noise
         z = z if draft is None else torch.lerp(z, draft, per_row(times[:, 0]))
         state, last = State(field.pin(z), field.pin(torch.zeros_like(noise))), times.shape[1] - 2
+        stops_short = self.early_stop > 1 or not self._follows_flow  # of t = 1, so that the prediction is the sample
         for i in range(last + 1):
             state = self.step(field, state, Interval(times[:, i], times[:, i + 1], i, i == last, fresh_noise))
-            yield state.z, state.prediction
+            yield state.prediction if i == last and stops_short else state.z, state.prediction

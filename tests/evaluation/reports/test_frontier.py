@@ -108,7 +108,8 @@ def test_each_release_is_tested_by_the_papers_protocol(experiment, samples, figu
         data.name_of("test"),
     )
     assert published.paper_figures(protocol, evaluation["paper_system"], asdict(sampler)) == figures
-    assert not published.paper_figures(protocol, evaluation["paper_system"], asdict(sampler) | {"noise_scale": 0})
+    for change in {"noise_scale": 0}, {"momentum": 0.7}, {"early_stop": 8}, {"time_shift": 32}, {"rule": "renoise"}:
+        assert not published.paper_figures(protocol, evaluation["paper_system"], asdict(sampler) | change)
     assert not published.published(replace(protocol, prompt_tokens=8))
     assert (
         published.paper_figures(protocol, evaluation["paper_system"], asdict(sampler) | {"time_grid": "uniform"}) == {}

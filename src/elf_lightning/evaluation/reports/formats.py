@@ -12,6 +12,10 @@ from elf_lightning.weights.fingerprint import DATA_FILES, Fingerprint, digest, s
 
 FORMAT_VERSION = 3
 _Result = TypeVar("_Result")
+# What the samplers of ELF and FLM did before they had these settings, by their rules.
+_OF_A_FLOW = {"early_stop": 1, "time_shift": 1.0, "momentum": 0.0}
+_OF_ELF = _OF_A_FLOW | {"noise_scale": 1.0, "renoise_scale": 1.2}
+_LATER_SETTINGS = {"released": _OF_ELF, "printed": _OF_ELF, "euler": _OF_A_FLOW, "jump": _OF_A_FLOW}
 
 
 def write_result(file: Path, content: Settings) -> None:
@@ -46,6 +50,8 @@ def _before_fingerprints(content: Settings) -> Settings:
     settings, points = content.pop("settings", {}), content.get("points", [content])
     for point in points:
         point["sampler"].setdefault("candidates", 1)
+        for name, value in _LATER_SETTINGS.get(point["sampler"].get("rule"), {}).items():
+            point["sampler"].setdefault(name, value)
     protocol = {"lower_is_better": False, "prompt_tokens": None, "answer": None} | content["protocol"]
     sampler_class = settings.get("sampler.class_path") or lookup(settings, "sampler.class_path")
     scoring = scoring_of(protocol, [point["sampler"] for point in points], sampler_class)

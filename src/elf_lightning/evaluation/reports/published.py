@@ -17,6 +17,9 @@ _PROTOCOLS = {
     "wmt14": (("wmt/wmt14:de-en#test translation.de>translation.en",), 128, 64, 3003),
     "xsum": (("EdinburghNLP/xsum#test document>summary",), 1088, 1024, 11334),
 }
+# What a result had, unless it states otherwise.
+_PLAIN_FLOW = {"early_stop": 1, "time_shift": 1, "momentum": 0}
+_RULES_TO_STATE = ("renoise", "refine", "refine_fresh")
 
 
 @dataclass(frozen=True)
@@ -59,5 +62,9 @@ def paper_figures(protocol: Protocol, system: str | None, sampler: SamplerSettin
     unused = ("candidates", "noise_scale", "nucleus", *["temperature"] * (protocol.task == "text"))  # off at 1
     if any(sampler.get(name, 1) != 1 for name in unused):
         return {}
-    matches = (p.figures for p in published(protocol) if p.system == system and p.sampler.items() <= sampler.items())
+    changed = {
+        name for name, value in sampler.items() if value != _PLAIN_FLOW.get(name, value) or value in _RULES_TO_STATE
+    }
+    stated = (p for p in published(protocol) if p.system == system and changed <= p.sampler.keys())
+    matches = (p.figures for p in stated if p.sampler.items() <= sampler.items())
     return {name: value for name, value in next(matches, {}).items() if name != "passes"}

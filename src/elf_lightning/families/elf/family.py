@@ -129,8 +129,9 @@ class ELFFamily(UsesEmbedder, Family[Network, FlowSampler]):
                 f"noise must have the shape (rows, {shape[0]}, {shape[1]}), not rows of {row_shape}.",
             )
             noise = extras.noise.to(noise)
-        times, draft = to_device(sampler.times(rngs), device), []
+        times, draft = to_device(sampler.schedule(rngs), device), []
         if extras.strength is not None:
+            require(not sampler.refines, f"The rule {sampler.rule} starts from pure noise, and cannot rewrite a text.")
             # A text is settled early on the path, so the root spreads the strengths over the times that change it.
             times = torch.lerp(times, torch.ones_like(times), 1 - extras.strength**0.5)
             draft = [self.embedder(network, given)]
