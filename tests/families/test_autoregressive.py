@@ -21,6 +21,9 @@ FAMILY = ARFamily(Shape(2, 16, 2))
 class Causal(s.StandIn):
     shifted = CausalTransformer.shifted
 
+    def features_at(self, classes, is_source, where):
+        return self(self.shifted(classes))[where]
+
 
 @pytest.mark.parametrize("name", ["ar_loss_text", "ar_loss_pairs"])
 def test_the_loss_is_the_recorded_one(name):

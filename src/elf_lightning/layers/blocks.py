@@ -76,6 +76,8 @@ class Block(nn.Module):
         of_attention, of_mlp = self.modulations(*condition)
         h = h + _branch(attend, self.attention_norm(h), of_attention)
         h = self.after_attention(h, *condition)
+        if positions.outputs is not None:
+            h = h.index_select(0, positions.outputs)
         return h + _branch(self.mlp, self.mlp_norm(h), of_mlp)
 
     def read(self, memory: Memory) -> KeysAndValues:
@@ -158,9 +160,11 @@ class Stack(nn.ModuleList):
     ) -> Tensor:
         """The arguments are a block's. Without `positions`, `h` is whole rows. A list of `memory` is from `read`."""
         positions = positions or self.positions(h.shape[1], h.device)
+        whole = positions._replace(outputs=None)
         with self.autocast(h.device):
             for number, block in enumerate(self):
-                h = block(h, positions, mask, cache, memory[number] if isinstance(memory, list) else memory, condition)
+                of_block = memory[number] if isinstance(memory, list) else memory
+                h = block(h, positions if number == len(self) - 1 else whole, mask, cache, of_block, condition)
         return h
 
     def read(self, memory: Memory) -> list[KeysAndValues]:

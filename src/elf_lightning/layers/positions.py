@@ -8,6 +8,16 @@ from torch import Tensor
 from elf_lightning.core.batch import rows_where, to_device
 
 
+def padded_size(size: int, most: int, device: torch.device) -> int:
+    """`size` itself on a CPU. Elsewhere a power of two or `most`, since each new shape has to be planned for."""
+    return min(most, size if device.type == "cpu" else 1 << (size - 1).bit_length())
+
+
+def used_columns(is_used: Tensor, device: torch.device) -> slice:
+    """The start of some rows that holds all their used positions, from a (B, L) mask on the host."""
+    return slice(padded_size(1 + max(rows_where(is_used.any(0)).tolist(), default=0), is_used.shape[1], device))
+
+
 class Packing(NamedTuple):
     """Some positions of B rows, laid end to end as N states, so that the dense layers spend nothing on the others.
 
@@ -39,10 +49,12 @@ class Positions(NamedTuple):
     Attributes:
         rotation: RoPE's (cos, sin) for each, as (…, 1, head width / 2, 2). Rows may share them.
         packing: Where the states are (N, width) and not (B, L, width), how they form rows.
+        outputs: The numbers of those packed states that are needed of the last block. Unset, all are.
     """
 
     rotation: Tensor
     packing: Packing | None = None
+    outputs: Tensor | None = None
 
     @staticmethod
     def at(places: Tensor, head_width: int, packing: Packing | None = None) -> "Positions":

@@ -57,7 +57,8 @@ class Unembedding(Linear):
 
 def _errors(logits: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
     """The log-probability of each right class, and the probabilities less one at that class."""
-    log_p = logits.log_softmax(-1)
+    # In place on a CPU, where fresh memory of this size costs more than the arithmetic.
+    log_p = torch.log_softmax(logits, -1, out=logits if logits.is_cpu else None)
     of_right = log_p.gather(1, right[:, None])
     # In bf16, p − 1 would be zero wherever p is above 0.998.
     return of_right[:, 0].float(), log_p.exp_().scatter_(1, right[:, None], of_right.expm1())

@@ -9,7 +9,7 @@ from elf_lightning.core.randomness import Rngs
 from elf_lightning.families.autoregressive.network import CausalTransformer
 from elf_lightning.families.autoregressive.sampler import ARSampler, search, write
 from elf_lightning.families.common.categorical import uniform_rows
-from elf_lightning.families.common.rows import at, count_of, cross_entropy, predicted
+from elf_lightning.families.common.rows import count_of, predicted
 from elf_lightning.families.common.transformer import Shape
 from elf_lightning.tokenizer import SpecialIds
 
@@ -23,6 +23,7 @@ class ARFamily(Family[CausalTransformer, ARSampler]):
 
     Sampler = ARSampler
     fills_gaps = False
+    skips_fill = True
     likelihood = "exact"
 
     def __init__(self, network: Shape = Shape()) -> None:  # noqa: B008 (frozen)
@@ -35,9 +36,12 @@ class ARFamily(Family[CausalTransformer, ARSampler]):
         return {"token_loss": self.negative_log_likelihood(network, batch, seed)}
 
     def negative_log_likelihood(self, network: CausalTransformer, batch: Batch, seed: int) -> tuple[Tensor, Tensor]:
-        features = network(network.shifted(network.classes_of(batch)), is_source=batch.is_source)
-        loss = cross_entropy(network, features, batch.tokens, predicted(batch).float())
-        return loss, count_of(predicted(batch), network.device)
+        where = predicted(batch)
+        features = network.features_at(network.classes_of(batch), batch.is_source, where)
+        tokens = to_device(batch.tokens[where], network.device)
+        return network.unembedding.loss(features, tokens, features.new_ones(len(tokens))), count_of(
+            where, network.device
+        )
 
     def sample(self, network: CausalTransformer, given: Batch, sampler: ARSampler, rngs: Rngs) -> Tensor:
         classes = network.starting_rows(given, network.class_of(network.special.eos))
@@ -48,5 +52,4 @@ class ARFamily(Family[CausalTransformer, ARSampler]):
     def token_logits(
         self, network: CausalTransformer, given: Batch, where: Tensor, sampler: ARSampler, rngs: Rngs
     ) -> Tensor:
-        features = network(network.shifted(network.classes_of(given)), is_source=given.is_source)
-        return network.unembedding(at(features, where))
+        return network.unembedding(network.features_at(network.classes_of(given), given.is_source, where))

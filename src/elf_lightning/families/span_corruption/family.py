@@ -23,6 +23,7 @@ class SpanCorruptionFamily(Family[EncoderDecoder, BaseSampler]):
     """
 
     Sampler = BaseSampler
+    skips_fill = True
 
     def __init__(self, network: EncoderShape = EncoderShape(), spans: Spans = Spans()) -> None:  # noqa: B008 (frozen)
         self.shape, self.spans = network, spans
@@ -31,7 +32,7 @@ class SpanCorruptionFamily(Family[EncoderDecoder, BaseSampler]):
         return EncoderDecoder(self.shape, token_ids, special)
 
     def losses(self, network: EncoderDecoder, batch: Batch, seed: int, step: int | None) -> Losses:
-        rows = self.spans.corrupt(batch, seed, network.special)
+        rows = self.spans.corrupt(batch, seed, network.special).without_fill(network.device)
         features = network(*(to_device(y, network.device) for y in (rows.inputs, rows.is_input, rows.answers[:, :-1])))
         # Which sentinel comes next is known, so one class, the pad's, stands for all: the end of a span.
         wanted, weights = rows.answers[:, 1:], rows.is_answer[:, 1:].float()

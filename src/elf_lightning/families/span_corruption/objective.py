@@ -11,6 +11,7 @@ from torch import Tensor
 
 from elf_lightning.core.batch import Batch
 from elf_lightning.core.randomness import Purpose, row_rng
+from elf_lightning.layers.positions import used_columns
 from elf_lightning.runtime.errors import require_at_least, require_within
 from elf_lightning.tokenizer import SpecialIds
 
@@ -23,6 +24,16 @@ class Corrupted:
     is_input: Tensor
     answers: Tensor
     is_answer: Tensor
+
+    def without_fill(self, device: torch.device) -> "Corrupted":
+        """Cut after the longest input and the longest answer."""
+        of_input, of_answer = used_columns(self.is_input, device), used_columns(self.is_answer, device)
+        return Corrupted(
+            self.inputs[:, of_input],
+            self.is_input[:, of_input],
+            self.answers[:, of_answer],
+            self.is_answer[:, of_answer],
+        )
 
 
 @dataclass(frozen=True)
