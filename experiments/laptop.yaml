@@ -18,6 +18,10 @@ when:
     evaluation: {judge: openai-community/gpt2}
   PairDataModule:
     evaluation: {num_samples: 256}
+  Sudoku:
+    model:
+      schedule: {max_operations: 5.0e+12}
+    data: {size: 6, puzzles: 50000}
   Muon:
     model:
       optimizer: {lr: 0.012, adam_lr: 0.008, adam_for_unembedding: true}

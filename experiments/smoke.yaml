@@ -16,6 +16,8 @@ when:
     evaluation: {test_samples: 3}
   PairDataModule:
     data: {source_length: 16}
+  Sudoku:
+    data: {size: 4, puzzles: 20, hold_out: 5, length: null, source_length: null}
   Muon:
     model:
       optimizer: {lr: 0.02, adam_lr: 0.0005}  # else the biases drown the noise, and all samples are the same

@@ -17,6 +17,10 @@ when:
     data: {length: 56, source_length: 32}
     trainer: {max_steps: 2400, val_check_interval: 300}
     evaluation: {every_n_steps: 1200, num_samples: 256}
+  InstructionDataModule:
+    data: {length: 128, source_length: 64}
+  Sudoku:
+    data: {size: 6, puzzles: 50000, length: null, source_length: null}
   Muon:
     model:
       optimizer: {lr: 0.01, adam_lr: 0.003, adam_for_unembedding: true}

@@ -11,8 +11,10 @@ if TYPE_CHECKING:
     from elf_lightning.callbacks.generation import Generation
     from elf_lightning.callbacks.progress import StepProgressBar
     from elf_lightning.callbacks.throughput import Throughput
+    from elf_lightning.data.instructions import InstructionDataModule
     from elf_lightning.data.modules import PairDataModule, TextDataModule
     from elf_lightning.data.paper import WMT14, OpenWebText, XSum
+    from elf_lightning.data.sudoku import Sudoku
     from elf_lightning.flow.sampler import Sampler
     from elf_lightning.inference.pipeline import Pipeline
     from elf_lightning.stages.experiment import load_experiment
@@ -27,12 +29,14 @@ __all__ = [
     "Checkpoints",
     "ElfError",
     "Generation",
+    "InstructionDataModule",
     "LanguageModel",
     "OpenWebText",
     "PairDataModule",
     "Pipeline",
     "Sampler",
     "StepProgressBar",
+    "Sudoku",
     "TextDataModule",
     "Throughput",
     "XSum",
@@ -46,8 +50,10 @@ _HOMES = {
     "callbacks.generation": ["Generation"],
     "callbacks.progress": ["StepProgressBar"],
     "callbacks.throughput": ["Throughput"],
+    "data.instructions": ["InstructionDataModule"],
     "data.modules": ["PairDataModule", "TextDataModule"],
     "data.paper": ["OpenWebText", "WMT14", "XSum"],
+    "data.sudoku": ["Sudoku"],
     "training.elf": ["ELF"],
     "flow.sampler": ["Sampler"],
     "inference.pipeline": ["Pipeline"],

@@ -26,6 +26,8 @@ class Format:
     version = 2
     #: Given only training data, the validation and test files beside it are used too.
     finds_splits = True
+    #: Read from a CSV or TSV too, where it has them.
+    optional_columns: Sequence[str] = ()
 
     def listing(self, path: Path, pairs: bool) -> Listing:
         return list_files(path, pairs)
@@ -62,6 +64,10 @@ class Format:
                 waiting += text
         if waiting.strip():
             yield line, Example("", waiting.rstrip())
+
+    def pair(self, source: str, target: str, source_place: str, target_place: str) -> Example:
+        """Of two lines that belong together."""
+        return pair(source, target, source_place, target_place)
 
     def example(self, record: Mapping[str, Any], columns: Sequence[str], place: str) -> Example:
         try:

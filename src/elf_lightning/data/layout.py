@@ -18,11 +18,13 @@ class Layout:
     """Rows of `length` positions, of which the source takes at most `source_length`. Text has no source.
 
     With `paper_outputs`, an output is cut as if its source had taken all of `source_length`, as in the paper.
+    A model of instructions has the `template` that writes its sources.
     """
 
     length: int
     source_length: int = 0
     paper_outputs: bool = False
+    template: str | None = None
 
     def __post_init__(self) -> None:
         require_at_least(2, length=self.length)

@@ -31,7 +31,7 @@ def _open(module: RowDataModule, names: dict[str, Data], split: str, columns: li
         data = names["train"]  # its folder or glob may have files for this split too
         if not (format.finds_splits and isinstance(data, str | Path) and _is_given(data)):
             return None
-        if not holds_split(Path(data).expanduser(), split, len(columns) == 2, format):
+        if not holds_split(Path(data).expanduser(), split, len(columns) > 1, format):
             return None
     if not isinstance(data, str | Path):
         return InMemory(data, split, columns, format)
@@ -118,10 +118,13 @@ class PairDataModule(RowDataModule):
         self.targets = {"train": train_targets, "validation": validation_targets, "test": test_targets}
         for split, targets in self.targets.items():
             require(
-                not targets or _is_given(self.names[split]),
+                not targets or self.is_named(split),
                 f"--data.{split}_targets needs the sources too, as --data.{split}.",
             )
         self.columns = [str(source_column), str(target_column)]
+
+    def is_named(self, split: str) -> bool:
+        return _is_given(self.names[split])
 
     def open(self, split: str) -> Source | None:
         sources, targets = self.names[split], self.targets[split]

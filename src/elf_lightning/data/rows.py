@@ -10,6 +10,7 @@ import numpy as np
 from elf_lightning.core.batch import Batch
 from elf_lightning.data.layout import Ids, Layout
 from elf_lightning.data.preparing.overlap import PART, hash_spans, hash_text, hash_tokens, is_among
+from elf_lightning.data.template import Verbatim
 from elf_lightning.runtime.limits import COPY_SEARCH_TOKENS
 from elf_lightning.tokenizer import SpecialIds
 
@@ -84,7 +85,8 @@ class Rows:
 
     def texts(self) -> list[list[str]]:
         """The raw [source, reference] of each held-out pair."""
-        return json.loads((self.folder / "texts.json").read_text())
+        pairs = json.loads((self.folder / "texts.json").read_text())
+        return [[Verbatim(source), reference] for source, reference in pairs] if self.layout.template else pairs
 
     def token_ids(self, with_sources: bool) -> np.ndarray:
         """The sorted ids that occur, and the special ones."""
@@ -137,6 +139,10 @@ class Rows:
                 remarks.append(f"{what}: {summary[key]:,}.")
         if remarks:
             remarks = [" ".join([*remarks, f"The first is {summary['first_flaw']}"])]
+        if shortened := summary.get("shortened"):
+            remarks.append(
+                f"Sources cut by their oldest turns: {shortened:,}. A longer --data.source_length keeps more."
+            )
         if summary.get("blank"):
             remarks.append(f"Blank rows skipped: {summary['blank']:,}.")
         if lost := summary.get("unreadable"):

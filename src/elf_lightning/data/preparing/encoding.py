@@ -38,7 +38,8 @@ class Encoder:
 
     def fingerprint(self) -> list[Any]:
         lengths = [self.layout.length, self.layout.source_length]
-        return [self.format.version, self.source.fingerprint(), lengths, self.tokenizer.fingerprint]
+        template = [self.layout.template] if self.layout.template else []
+        return [self.format.version, self.source.fingerprint(), lengths, self.tokenizer.fingerprint, *template]
 
     def encode(self, examples: Iterable[Example], workers: int) -> Iterator[Encoded]:
         """Threads will do, since the tokenizer runs outside Python's lock, and none can outlive the job."""
@@ -58,6 +59,7 @@ class Encoder:
         eos, is_t5 = self.tokenizer.special.eos, self.tokenizer.special == _T5_SPECIAL
         # T5's ids mean nothing to another tokenizer, but the raw text beside them does.
         chunk = [e._replace(ids=None) if e.ids and e.target and not is_t5 else e for e in chunk]
+        chunk = [one for example in chunk for one in self._turns(example)]
         texts = [text for example in chunk if not example.ids for text in (example.source, example.target)]
         ids, encoded = iter(self.tokenizer.encode(texts)), []
         for example in chunk:
@@ -68,6 +70,16 @@ class Encoder:
             has_target = any(example.ids) if example.ids else example.target
             encoded.append(Encoded(example, [Part(np.array(side, np.int64)) for side in sides if has_target]))
         return encoded
+
+    def _turns(self, example: Example) -> list[Example]:
+        """A conversation as one pair for each answer."""
+        if (conversation := example.conversation) is None:
+            return [example]
+        sources = conversation.sources(conversation.answered, self.tokenizer, self.layout.source_length)
+        return [
+            Example(source, conversation.answers[turn], is_shortened=is_shortened)
+            for turn, (source, is_shortened) in zip(conversation.answered, sources, strict=True)
+        ]
 
     def _documents(self, chunk: list[Example]) -> list[Encoded]:
         room, special = self.layout.length - 1, self.tokenizer.special
@@ -110,6 +122,8 @@ def _chunks(examples: Iterable[Example]) -> Iterator[list[Example]]:
     for example in examples:
         chunk.append(example)
         size += 50 + len(example.source) + len(example.target) + 4 * sum(map(len, example.ids or ()))
+        if conversation := example.conversation:
+            size += sum(map(len, [conversation.system, *conversation.questions, *conversation.answers]))
         if size >= _CHUNK_CHARACTERS:
             yield chunk
             chunk, size = [], 0

@@ -45,6 +45,7 @@ class _Progress:
     sources_cut: int = 0
     targets_cut: int = 0
     paragraphs_cut: int = 0
+    shortened: int = 0
     blank: int = 0
     left_out: int = 0
     without_source: int = 0
@@ -113,6 +114,7 @@ class Writer:
         source, target = self.layout.cut(*whole)
         progress.sources_cut += len(source) < len(whole[0])
         progress.targets_cut += len(target) < len(whole[1])
+        progress.shortened += one.example.is_shortened
         progress.starts.append(progress.tokens)
         progress.texts.append((one.example.source, one.example.target))
         self._append(source, tokens)
@@ -177,6 +179,7 @@ class Writer:
             "sources_cut": progress.sources_cut / progress.examples,
             "targets_cut": progress.targets_cut / progress.examples,
             "paragraphs_cut": progress.paragraphs_cut / len(ends),
+            "shortened": progress.shortened,
             "unknown": counts[:, tokenizer.special.unk].sum() / progress.tokens,
             "bytes": counts[:, tokenizer.byte_ids].sum() / progress.tokens,
             "unreadable": tokenizer.unreadable([progress.characters]),

@@ -23,13 +23,14 @@ class _BrokenQuotes(ElfError):
 
 
 def read_delimited(
-    path: Path, columns: Sequence[str], guarded: bool = False, whole: bool = False
+    path: Path, columns: Sequence[str], guarded: bool = False, whole: bool = False, optional: Sequence[str] = ()
 ) -> Iterator[tuple[str, dict[str, str]]]:
     """Yield (where, the wanted cells) for each row. A blank line is a row only where the table has one column.
 
     The other arguments are those of `read_table`.
     """
     header_line, delimiter, header = _find_header(path, columns)
+    columns = [*columns, *(column for column in optional if fold(column) in map(fold, header))]
     places = {column: header.index(match(header, column, f"{path}, line {header_line}") or "") for column in columns}
     width = max(i for i, name in enumerate(header) if name) + 1
     if whole:

@@ -13,7 +13,7 @@ from elf_lightning.data.formats import Format
 from elf_lightning.data.reading.columns import as_record, checked
 from elf_lightning.data.reading.folders import DATA_SUFFIXES, choose_split, glob_matches, is_glob, split_in
 from elf_lightning.data.reading.lines import require_file, suffix_of
-from elf_lightning.data.reading.sources import Example, Source, pair
+from elf_lightning.data.reading.sources import Example, Source
 from elf_lightning.data.reading.tables import read_table
 from elf_lightning.runtime.errors import ElfError, first_line, require
 
@@ -46,7 +46,7 @@ class LocalFiles(Source):
     def __init__(self, path: Path, split: str, columns: Sequence[str], format: Format) -> None:
         self.name, self.columns, self.format, self.files = str(path), columns, format, [path]
         if path.is_dir() or is_glob(path):
-            listing = format.listing(path, pairs=len(columns) == 2)
+            listing = format.listing(path, pairs=len(columns) > 1)
             self.files, self.notes = listing.files(split), listing.notes
             require(self.files, f"{path} holds files of other splits, but no {split} data.")
             if None not in listing.splits:
@@ -64,7 +64,7 @@ class LocalFiles(Source):
                 for line, document in self.format.documents(file, whole_file=len(self.files) > 1):
                     yield _as_text(document, "", f"{file}, from line {line}")
             else:
-                for where, record in read_table(file, self.columns):
+                for where, record in read_table(file, self.columns, optional=self.format.optional_columns):
                     yield self.format.example(record, self.columns, f"{file}, {where}")
 
 
@@ -135,7 +135,7 @@ class ParallelFiles(Source):
         for line, (source, target) in enumerate(zip_longest(*map(self.format.lines, paths), fillvalue=""), 1):
             if source or target:
                 places = f"{self.sources}, line {line}", f"{self.targets}, line {line}"
-                yield _as_text(pair(source, target, *places), *places)
+                yield _as_text(self.format.pair(source, target, *places), *places)
 
     def _count_lines(self, path: Path) -> tuple[int, int]:
         """All, and those up to the last that is not blank."""

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from elf_lightning.data.reading.conversations import Conversation
+
 
 class Example(NamedTuple):
     """A document, which has only a target, or a pair."""
@@ -15,6 +17,10 @@ class Example(NamedTuple):
     gap: str = "\n\n"
     #: Where the row is and what is wrong with it, if it cannot be trained on.
     flaw: str = ""
+    #: In place of a source. Each of its answers becomes a pair, once the tokenizer is known.
+    conversation: Conversation | None = None
+    #: Whether such a pair's source had no room for all that came before its question.
+    is_shortened: bool = False
 
 
 def pair(source: str, target: str, source_place: str, target_place: str) -> Example:

@@ -16,6 +16,12 @@ tiny:
       trainer: {max_steps: 640}
       evaluation:
         sweep: {beams: [1, 4]}
+    Sudoku:
+      model:
+        network: {depth: 4, width: 96}
+        schedule: {max_operations: 5.0e+12}  # as much as `laptop` has
+      data: {batch_size: 32}
+      trainer: {max_steps: 5000}
 
 quickstart:
   trainer: {max_steps: 240}  # by then it has learned the grammar

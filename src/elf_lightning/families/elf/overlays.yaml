@@ -11,6 +11,10 @@ pairs:
     objective: {decode_noise_scale: 1.0}
   sampler: {steps: 64, gamma: 0.0, guidance: 1.0, source_guidance: 2.0}
 
+sudoku:
+  model:
+    embedder: {class_path: GaussianTable, width: 128}  # T5's tokens hold several digits
+
 tiny:
   model:
     network: {depth: 3, width: 192, heads: 4, control_tokens: 1}

@@ -25,6 +25,18 @@ pairs:
     self_cond_scale: 1.4
     shortlist: 512
 
+instructions:
+  sampler: &may_repeat  # answers repeat digits and names, and a long one needs more tokens than a shortlist has
+    eos_penalty: 0.0
+    repeat_penalty: 0.0
+    nearby_penalty: 0.0
+    shortlist: 0
+
+sudoku:
+  model:
+    embedder: {class_path: GaussianTable, width: 128}  # T5's tokens hold several digits
+  sampler: {<<: *may_repeat, steps: 16, end_time: 0.5, noise_scale: 1.0, self_cond_scale: 1.0}
+
 tiny:
   model:
     network: {depth: 3, width: 192, heads: 4}
@@ -47,6 +59,11 @@ laptop:
     PairDataModule:
       evaluation:
         sweep: {steps: [4]}
+    Sudoku:
+      model:
+        network: {depth: 4, width: 96, heads: 4}
+      evaluation:
+        sweep: {steps: [1, 4]}
 
 quickstart:
   model: {prompt_share: 0.3}

@@ -9,6 +9,9 @@ pairs:
   distill:
     sweep: {steps: [1, 2, 4, 8, 16, 32], rule: [ancestral], block_size: [0]}
 
+sudoku:
+  sampler: {block_size: 0}  # the surest cell first, wherever it lies
+
 tiny:
   model:
     network: {depth: 3, width: 192, heads: 4}
@@ -18,6 +21,14 @@ tiny:
       model:
         network: {neighbours: 2, restart_positions: true}
       trainer: {max_steps: 1600}
+    Sudoku:
+      model:
+        network: {depth: 4, width: 96}
+        schedule: {max_operations: 5.0e+12}  # as much as `laptop` has
+      data: {batch_size: 32}
+      trainer: {max_steps: 5000}
+      evaluation:
+        sweep: {steps: [1, 4, 16]}
 
 quickstart:
   evaluation:
