@@ -16,17 +16,22 @@ def leave_process_group():
         distributed.destroy_process_group()
 
 
-def on_two_ranks(*arguments):
-    """As if torchrun had started them."""
+def forked(work, ranks):
+    """Call `work` with a port and each rank's number, in a process of its own."""
     leave_process_group()
-    rank = partial(_rank, [*arguments, "--trainer.devices", 2], free_port())
-    processes = [multiprocessing.get_context("fork").Process(target=rank, args=(number,)) for number in (0, 1)]
+    context, port = multiprocessing.get_context("fork"), free_port()
+    processes = [context.Process(target=work, args=(port, number)) for number in range(ranks)]
     for process in processes:
         process.start()
     for process in processes:
         process.join(400)
         process.kill()
-    assert [process.exitcode for process in processes] == [0, 0]
+    assert [process.exitcode for process in processes] == [0] * ranks
+
+
+def on_two_ranks(*arguments):
+    """As if torchrun had started them."""
+    forked(partial(_rank, [*arguments, "--trainer.devices", 2]), 2)
 
 
 def _rank(arguments, port, number):

@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
+from elf_lightning.core.ranks import rank_and_count
 from elf_lightning.runtime.errors import require_at_least, require_positive, require_within
 from elf_lightning.training.newton_schulz import orthogonalise
-from elf_lightning.training.shards import local, split_like, whole
+from elf_lightning.training.shards import local, map_whole
 
 NamedParameters = Iterable[tuple[str, Tensor]]
 #: The key under which a parameter group names the matrices that are looked up by token. They suit Adam, not Muon.
@@ -98,39 +99,21 @@ class Muon(GuardedOptimizer):
         if others:
             self.adam(others, self._nesterov(others, 0.9, n), 0.999, n, lr * group["adam_ratio"])
 
-        ranks = distributed.get_world_size() if distributed.is_initialized() else 1
+        ranks = rank_and_count()[1]
         for (fan_out, fan_in), alike in matrices.items():
             size = ranks * (1 if alike[0].is_cpu else max(1, 16 // ranks))  # bounds the whole matrices held at once
             for start in range(0, len(alike), size):
                 parameters = alike[start : start + size]
-                steps = _orthogonal_steps(parameters, self._nesterov(parameters, 0.95, n), ranks)
+                steps = map_whole(orthogonalise, torch.stack(self._nesterov(parameters, 0.95, n)), parameters[0])
                 scale = self._taken * (-lr * max(1, fan_out / fan_in) ** 0.5)
                 for parameter, step in zip(parameters, steps, strict=True):
-                    local(parameter).addcmul_(local(split_like(step, parameter)), scale)
+                    local(parameter).addcmul_(step, scale)
 
     def _nesterov(self, parameters: list[Tensor], beta: float, n: int) -> list[Tensor]:
         """u = β·m / (1 − β^(n+1)) + (1 − β)·g / (1 − β^n)."""
         directions = torch._foreach_mul(self.moments("momentum", parameters, beta), beta / (1 - beta ** (n + 1)))
         torch._foreach_add_(directions, _gradients(parameters), alpha=(1 - beta) / (1 - beta**n))
         return list(directions)
-
-
-def _orthogonal_steps(parameters: list[Tensor], directions: list[Tensor], ranks: int) -> Tensor:
-    """Orthogonalise whole matrices of one shape, each on one rank, and give all ranks all of them."""
-    if ranks == 1:
-        return orthogonalise(torch.stack(directions))
-    matrices = []
-    for parameter, direction in zip(parameters, directions, strict=True):
-        sharded = torch.empty_like(parameter)
-        local(sharded).copy_(direction)
-        matrices.append(whole(sharded))
-    each = -(-len(matrices) // ranks)
-    of_this_rank = torch.stack(matrices)[distributed.get_rank() * each :][:each]
-    padded = of_this_rank.new_zeros(each, *of_this_rank.shape[1:])
-    padded[: len(of_this_rank)] = orthogonalise(of_this_rank)
-    gathered = of_this_rank.new_empty(ranks, *padded.shape)
-    distributed.all_gather(list(gathered), padded)
-    return gathered.flatten(0, 1)[: len(matrices)]
 
 
 class AdamW(GuardedOptimizer):
