@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 
 from elf_lightning.evaluation.examples import Record
+from elf_lightning.evaluation.metrics.scores import FIDELITY
 from elf_lightning.evaluation.reports import plots
 from elf_lightning.evaluation.reports.markup import Table
 from elf_lightning.evaluation.reports.report import Report
@@ -34,7 +35,7 @@ def log_evaluation(
     loggers: Sequence[Logger], report: Report, section: str, figures: dict[str, Figure], shown: dict[str, list[Record]]
 ) -> None:
     """Every logger gets the numbers. TensorBoard also gets the plots, the table and some samples."""
-    default, headline = report.points[0], {report.quality, "gen_ppl", report.entropy}
+    default, headline = report.points[0], {report.quality, "gen_ppl", report.entropy, *FIDELITY}
     scalars = {f"{section}/{name}": value for name, value in default.figures.items()}
     scalars[f"{section}/collapsed"] = float(default.collapsed)
     scalars |= {f"cost/{name}": value for name, value in report.cost.items() if value}

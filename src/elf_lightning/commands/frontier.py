@@ -37,5 +37,7 @@ def main(command: str, arguments: Sequence[str]) -> None:
     runs = find_runs([path for path in options.runs if path not in others])
     require(runs, "Name at least one run: the outputs are scored as it was. `elf score` scores a file on its own.")
     require(others or not options.train, "--train is for other systems' outputs. A run checks its own.")
-    quiet_transformers(bool(others and runs[0].report.protocol.judge))
+    quiet_transformers(
+        bool(others and any(run.report.protocol.judge or run.report.protocol.fidelity_judge for run in runs))
+    )
     print(compare(runs, options.output, others, options.entropy, read_named_texts(options, "train")))

@@ -3,7 +3,6 @@
 import json
 import warnings
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import get_args
 
@@ -12,12 +11,26 @@ from jsonargparse import Namespace
 from elf_lightning.commands import quiet_transformers
 from elf_lightning.commands.parser import CommandParser
 from elf_lightning.core.answers import AnswerRule
+from elf_lightning.data.writing_tables import require_table_name, write_table
 from elf_lightning.evaluation.metrics.exact_match import require_answers
 from elf_lightning.evaluation.metrics.marks import marks
 from elf_lightning.evaluation.metrics.references import against_references
-from elf_lightning.evaluation.metrics.scores import GPT2_LARGE, MAUVE_TEXTS, Figures
-from elf_lightning.evaluation.outputs import Scorer, aligned, in_rows_of, read_column
+from elf_lightning.evaluation.metrics.scores import (
+    FIDELITY_JUDGE,
+    GPT2_LARGE,
+    MAUVE_TEXTS,
+    Figures,
+    Premise,
+    Verdict,
+    verdict_shares,
+)
+from elf_lightning.evaluation.outputs import Column, Scorer, best_device, read_column, read_rows
+from elf_lightning.evaluation.per_text import OutputRows, per_text
 from elf_lightning.runtime.errors import require
+
+#: Flags that mean nothing without another.
+_NEEDS = {"reference_column": "references", "answer": "references", "source_column": "sources"}
+_NEEDS |= {"premise": "fidelity", "fidelity_judge": "fidelity"}
 
 
 def parser(command: str) -> CommandParser:
@@ -33,14 +46,41 @@ def parser(command: str) -> CommandParser:
     add_texts(parser, "real", "Held-out real texts. Adds MAUVE and `collapsed`.")
     add_texts(parser, "train", "Training texts. Adds the share that copies them.")
     add("--judge", metavar="MODEL", help=f"A causal language model, or null. Without references: {GPT2_LARGE}.")
+    add("--fidelity", action="store_true", help="Adds the shares of outputs that are entailed and contradicted.")
+    add("--premise", choices=get_args(Premise), help="What the outputs should follow from. Default: reference.")
+    add("--fidelity_judge", metavar="MODEL", help=f"An entailment model. Default: {FIDELITY_JUDGE}.")
+    add("--sources", metavar="FILE", help="One for each output. Default: a `source` column of the other files.")
+    add("--source_column", help="Their column in a table. Default: source.")
+    add("--per_text", type=Path, metavar="FILE", help="Write each output's scores: .csv, .tsv, .jsonl or .parquet.")
     return parser
 
 
 def main(command: str, arguments: Sequence[str]) -> None:
     options, _ = parser(command).read(arguments)
-    for name in "reference_column", "answer":
-        require(options.references or not options[name], f"--{name} needs --references.")
-    print(json.dumps(_figures(options)))
+    for name, needed in _NEEDS.items():
+        require(options[needed] or not options[name], f"--{name} needs --{needed}.")
+    if options.per_text:
+        _require_writable(options)
+    rows = _read(options)
+    real, train = read_named_texts(options, "real"), read_named_texts(options, "train")
+    judge = options.judge or (None if (options.references or options.fidelity) and not real else GPT2_LARGE)
+    judge = None if judge == "null" else judge
+    require(not judge or any(rows.texts), f"Every text in {options.file} is empty.")
+    quiet_transformers(bool(judge or options.fidelity))
+    scorer = Scorer(judge, real, len(rows.texts), train)
+    fidelity, verdicts = _fidelity(options, rows) if options.fidelity else ({}, [])
+    judged = scorer.judge(rows.texts)
+    figures = against_references(rows.texts, *rows.references, answer=options.answer) if rows.references else {}
+    figures |= fidelity | scorer.score(rows.texts, judged) | ({"judge": judge} if judge else {})
+    figures["samples"] = len(rows.texts)
+    if real:
+        if judge and "mauve" not in figures:
+            warnings.warn(f"MAUVE needs {MAUVE_TEXTS} outputs and {MAUVE_TEXTS} real texts, or more.", stacklevel=1)
+        marked = marks(figures, scorer.real, bool(options.answer))
+        figures |= {"mauve": figures.get("mauve"), "collapsed": bool(marked), "marks": marked, "real": scorer.real}
+    print(json.dumps(figures))
+    if options.per_text:
+        write_table(options.per_text, per_text(rows, judged, verdicts, options.answer))
 
 
 def add_texts(parser: CommandParser, name: str, meaning: str) -> None:
@@ -57,27 +97,39 @@ def read_named_texts(options: Namespace, name: str) -> list[str]:
     return texts
 
 
-def _figures(options: Namespace) -> Figures:
-    texts = read_column(options.file, options.column, "generated")
-    real, train = read_named_texts(options, "real"), read_named_texts(options, "train")
-    figures: Figures = {}
-    if options.references:
-        files, column = list(map(Path, options.references)), options.reference_column
-        in_order = partial(in_rows_of, files[0], column or "target")
-        given = [(file, in_order(file, column or "target", read_column(file, column, "target"))) for file in files]
-        texts, references = aligned(options.file, in_order(options.file, options.column or "generated", texts), given)
-        for file, of_file in zip(files, references, strict=True):
-            require_answers(of_file, options.answer, str(file))
-        figures |= against_references(texts, *references, answer=options.answer)
-    judge = options.judge or (None if options.references and not real else GPT2_LARGE)
-    judge = None if judge == "null" else judge
-    require(not judge or any(texts), f"Every text in {options.file} is empty.")
-    quiet_transformers(bool(judge))
-    scorer = Scorer(judge, real, len(texts), train)
-    figures |= scorer.score(texts) | ({"judge": judge} if judge else {}) | {"samples": len(texts)}
-    if real:
-        if judge and "mauve" not in figures:
-            warnings.warn(f"MAUVE needs {MAUVE_TEXTS} outputs and {MAUVE_TEXTS} real texts, or more.", stacklevel=1)
-        marked = marks(figures, scorer.real, bool(options.answer))
-        figures |= {"mauve": figures.get("mauve"), "collapsed": bool(marked), "marks": marked, "real": scorer.real}
-    return figures
+def _require_writable(options: Namespace) -> None:
+    table = options.per_text
+    require_table_name(table)
+    require(not table.is_dir(), f"--per_text {table} is a folder.")
+    others = [file for name in ("references", "real", "train") for file in options[name] or ()]
+    for file in filter(None, [options.file, options.sources, *others]):
+        require(Path(file).resolve() != table.resolve(), f"--per_text would overwrite {file}, which is being read.")
+
+
+def _read(options: Namespace) -> OutputRows:
+    references = [Column(Path(file), options.reference_column, "target") for file in options.references or ()]
+    sources = Column(Path(options.sources), options.source_column, "source") if options.sources else None
+    by_source = options.premise == "source"
+    require(references or by_source or not options.fidelity, "--fidelity needs --references, or --premise source.")
+    with_sources = bool(by_source or options.per_text)
+    rows = read_rows(Column(options.file, options.column, "generated"), references, sources, with_sources)
+    require(any(rows.sources) or not by_source, "--premise source needs --sources, with texts in it.")
+    if sources and not with_sources:
+        warnings.warn("The sources are not used: they are for --premise source and --per_text.", stacklevel=1)
+    for file, column in zip(references, rows.references, strict=True):
+        require_answers(column, options.answer, str(file.path))
+    return rows
+
+
+def _fidelity(options: Namespace, rows: OutputRows) -> tuple[Figures, list[Verdict]]:
+    from elf_lightning.evaluation.metrics.fidelity import (
+        FidelityJudge,
+    )  # torch takes seconds, which BLEU can do without
+
+    judge = FidelityJudge(options.fidelity_judge or FIDELITY_JUDGE)
+    premise: Premise = options.premise or "reference"
+    verdicts = judge.score(rows.premises(premise), rows.texts, best_device())
+    figures = judge.figures(verdicts, premise)
+    if premise == "source" and rows.references:  # real summaries often say more than their sources
+        figures["references"] = verdict_shares(judge.score(rows.premises(premise), rows.references[0], best_device()))
+    return figures, verdicts

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from elf_lightning.data.reading.columns import has_columns
 from elf_lightning.data.reading.tables import is_table, read_table
@@ -12,7 +13,20 @@ from elf_lightning.data.reading.texts import read_texts
 from elf_lightning.evaluation.metrics.copying import TextCorpus
 from elf_lightning.evaluation.metrics.real_text import RealTextReference
 from elf_lightning.evaluation.metrics.scores import Figures, TextScore, evenly_spread
+from elf_lightning.evaluation.per_text import OutputRows
 from elf_lightning.runtime.errors import ElfError, require
+
+
+class Column(NamedTuple):
+    """Texts in a file, under the name that the user `stated`, if any."""
+
+    path: Path
+    stated: str | None
+    default: str
+
+    @property
+    def name(self) -> str:
+        return self.stated or self.default
 
 
 def read_column(path: Path, column: str | None, default: str) -> list[str]:
@@ -25,7 +39,7 @@ def read_column(path: Path, column: str | None, default: str) -> list[str]:
 def sources_in(path: Path, column: str) -> list[str] | None:
     """The `source` beside each cell of a column, where the file has one."""
     with suppress(ElfError):  # a CSV that lacks the column, or plain lines
-        if any(has_columns(row, ["source"]) for _, row in read_table(path, [column, "source"])):
+        if path.is_file() and any(has_columns(row, ["source"]) for _, row in read_table(path, [column, "source"])):
             return list(map(_plain, read_column(path, "source", "source")))
     return None
 
@@ -53,20 +67,55 @@ def in_order_of(sources: Sequence[str], path: Path, texts: list[str], column: st
     return matched
 
 
-def in_rows_of(first: Path, first_column: str, path: Path, column: str, texts: list[str]) -> list[str]:
-    """A file's texts, in the order of another file's rows if the sources of both show that theirs differs."""
-    wanted, stated = sources_in(first, first_column), sources_in(path, column)
+def read_rows(outputs: Column, references: Sequence[Column], sources: Column | None, with_sources: bool) -> OutputRows:
+    """The files side by side. Without `sources`, those are a `source` column of the references or the outputs."""
+    texts = read_column(*outputs)
+    if not (references or sources or with_sources):
+        return OutputRows(range(len(texts)), texts)
+    stating = (
+        (file.path, stated) for file in [*references[:1], outputs] if (stated := sources_in(file.path, file.name))
+    )
+    leader, order = next(stating, (None, None))
+    texts = _in_order(order, outputs, texts)
+    columns: list[list[str]] = []
+    if references:
+        given = [(file.path, _in_order(order, file, read_column(*file))) for file in references]
+        texts, columns = _aligned(outputs.path, texts, given)
+    beside = read_column(leader, "source", "source") if leader and with_sources else []
+    if sources:
+        beside = _in_order(order, sources, read_column(*sources))
+        if not (references or is_table(outputs.path) or any(texts[len(beside) :])):
+            texts = texts[: len(beside)]
+        require(
+            len(beside) >= len(texts) and not any(beside[len(texts) :]),
+            f"{outputs.path} has {len(texts)} outputs, but {sources.path} has {len(beside)} sources.",
+        )
+    elif len(beside) < len(texts):  # plain lines, of which one reads "source"
+        beside = []
+    partners = columns or ([beside] if sources else [])
+    ids = [i for i, text in enumerate(texts) if text or not partners or any(column[i] for column in partners)]
+    require(ids, f"Every text in {outputs.path} is empty.")
+    for file, column in zip(references, columns, strict=True):
+        for i in ids:
+            require(column[i], f"{file.path}, line {i + 1}: the reference is missing.")
+    texts, beside, *columns = ([column[i] for i in ids] if column else [] for column in (texts, beside, *columns))
+    return OutputRows(ids, texts, columns, beside)
+
+
+def _in_order(wanted: list[str] | None, file: Column, texts: list[str]) -> list[str]:
+    """A file's texts, in the order of the `wanted` sources if its own show that theirs differs."""
+    stated = sources_in(file.path, file.name) if wanted else None
     if not (wanted and stated and len(wanted) == len(stated)):
         return texts
     known = set(wanted)  # a run's own samples show a source as it was cut, and those stay where they are
     is_misplaced = any(source != right and source in known for source, right in zip(stated, wanted, strict=True))
-    return in_order_of(wanted, path, texts, column) if is_misplaced else texts
+    return in_order_of(wanted, file.path, texts, file.name) if is_misplaced else texts
 
 
-def aligned(
+def _aligned(
     path: Path, texts: list[str], references: Sequence[tuple[Path, list[str]]]
 ) -> tuple[list[str], list[list[str]]]:
-    """The outputs and each file's references, without the lines that are blank in all of them."""
+    """The outputs and each file's references, which must be as many."""
     columns = []
     for file, lines in references:
         count = max((line for line, reference in enumerate(lines, 1) if reference), default=0)
@@ -81,35 +130,34 @@ def aligned(
         columns.append(lines[:count])
     for (file, _), column in zip(references, columns, strict=True):
         require(len(column) == len(texts), f"{file} has {len(column)} references, and another file has {len(texts)}.")
-    filled = [i for i, row in enumerate(zip(texts, *columns, strict=True)) if any(row)]
-    for (file, _), column in zip(references, columns, strict=True):
-        for i in filled:
-            require(column[i], f"{file}, line {i + 1}: the reference is missing.")
-    return [texts[i] for i in filled], [[column[i] for i in filled] for column in columns]
+    return texts, columns
 
 
 class Scorer:
     """Scores sets of `count` texts, beside as many of the `real` ones."""
 
     def __init__(self, judge: str | None, real: Sequence[str], count: int, train: Sequence[str] = ()) -> None:
-        self._judge, self._device = None, "cpu"
+        self._judge = None
         if judge:
-            import torch  # takes seconds, which BLEU and ROUGE can do without
+            from elf_lightning.evaluation.metrics.judge import Judge  # torch takes seconds, which BLEU can do without
 
-            from elf_lightning.evaluation.metrics.judge import Judge
-
-            self._judge, self._device = Judge(judge), "cuda" if torch.cuda.is_available() else "cpu"
+            self._judge = Judge(judge)
         real = [text for text in real if text]
         real = [real[i] for i in evenly_spread(count, len(real))]
         self._reference = RealTextReference(
-            real, self._judged(real), count, TextCorpus(train).copied_share if train else None
+            real, self.judge(real), count, TextCorpus(train).copied_share if train else None
         )
         self.real = self._reference.figures
 
-    def score(self, texts: Sequence[str]) -> Figures:
-        judged = self._judged(texts)
+    def score(self, texts: Sequence[str], judged: Sequence[TextScore | None]) -> Figures:
         tokens = {"scored_tokens": sum(score.targets for score in judged if score)} if judged else {}
         return self._reference.score(texts, judged) | tokens
 
-    def _judged(self, texts: Sequence[str]) -> list[TextScore | None]:
-        return self._judge.score(texts, self._device) if self._judge else []
+    def judge(self, texts: Sequence[str]) -> list[TextScore | None]:
+        return self._judge.score(texts, best_device()) if self._judge else []
+
+
+def best_device() -> str:
+    import torch
+
+    return "cuda" if torch.cuda.is_available() else "cpu"

@@ -20,5 +20,7 @@ JSON_ARRAY_CHARACTERS = 500_000_000
 FLAWED_ROWS, FLAWED_SHARE = 2, 0.05
 #: Of the YAML files of one command: the levels of nesting, the files that are read, and the characters of all settings.
 YAML_DEPTH, YAML_FILES, YAML_CHARACTERS = 32, 500, 1_000_000
+#: The fidelity judge's windows for one output and its premise. A novel against its summary fills a few hundred.
+FIDELITY_WINDOWS = 10_000
 #: Training tokens, from the first on, in which samples are looked for. Each set of samples reads them once.
 COPY_SEARCH_TOKENS = 1_000_000_000

@@ -14,7 +14,7 @@ from elf_lightning.weights.description import Description
 #: The settings that name data. A fingerprint holds the content in their place.
 DATA_FILES = tuple(f"data.{split}{suffix}" for split in ("train", "validation", "test") for suffix in ("", "_targets"))
 #: The settings that name a model or a tokenizer, which may be a local folder.
-MODEL_FILES = ("data.tokenizer", "model.embedder.name", "evaluation.judge")
+MODEL_FILES = ("data.tokenizer", "model.embedder.name", "evaluation.judge", "evaluation.fidelity_judge")
 #: The settings that change how a model is scored, and not what it learns.
 SCORING = (
     *("sampler", "evaluation", "data.loss_rows", "data.paper_outputs", *DATA_FILES[2:]),
@@ -31,6 +31,7 @@ _EXTENT = (
     *("step", "trainer.", "evaluation.sweep", "evaluation.seeds", "evaluation.samples"),
     *("evaluation.metric", "evaluation.quality", "evaluation.lower_is_better"),
 )
+_OF_FIDELITY = ("evaluation.fidelity_judge", "evaluation.fidelity_judge_files", "evaluation.premise")
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class Fingerprint:
         """Whether nothing is lost if this evaluation is shown in the place of the earlier one."""
         keys = differing([side.training | side.scoring for side in (self, earlier)])
         ignored = _EXTENT + ("evaluation.judge",) * (earlier.scoring.get("evaluation.judge") is None)
+        ignored += _OF_FIDELITY * (earlier.scoring.get("evaluation.fidelity_judge") is None)
         steps_later = self.training["step"] - earlier.training["step"]
         is_same_or_later = steps_later > 0 or (steps_later == 0 and earlier.weights in (None, self.weights))
         return is_same_or_later and all(key.startswith(ignored) for key in keys)
@@ -69,7 +71,9 @@ class Fingerprint:
 
     def ranks_with(self, other: "Fingerprint") -> bool:
         """Whether the quality figures of the models' own samplers were taken in the same way."""
-        return set(differing([self.scoring, other.scoring])) <= {"evaluation.sweep", "evaluation.metric_names"}
+        is_by_fidelity = self.scoring.get("evaluation.quality") in ("entailed", "contradicted")
+        ignored = {"evaluation.sweep", "evaluation.metric_names", *_OF_FIDELITY * (not is_by_fidelity)}
+        return set(differing([self.scoring, other.scoring])) <= ignored
 
     def is_another_seed_of(self, other: "Fingerprint") -> bool:
         rest = [(side.training | {"seed": None}, side.scoring) for side in (self, other)]
@@ -110,7 +114,7 @@ def shareable(settings: Settings) -> Settings:
     flat = {}
     for key, value in leaves(settings):
         text = json.dumps(value, default=str)
-        is_hub_model = key.endswith((".name", ".tokenizer", ".judge")) and re.fullmatch(r'"\w[\w.-]*/[\w.-]+"', text)
+        is_hub_model = key.endswith((".name", ".tokenizer", "judge")) and re.fullmatch(r'"\w[\w.-]*/[\w.-]+"', text)
         flat[key] = digest(value) if ("/" in text or "\\" in text) and not is_hub_model else json.loads(text)
     return flat
 

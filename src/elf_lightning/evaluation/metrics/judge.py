@@ -1,6 +1,7 @@
 """Generative perplexity and entropy under a causal language model."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -80,12 +81,8 @@ class Judge:
         # Asking the model for its hidden states would keep those of every layer.
         hidden: list[torch.Tensor] = []
         hook = self.model.get_output_embeddings().register_forward_pre_hook(lambda _, inputs: hidden.append(inputs[0]))
-        backend: Any = torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn
-        precision = backend.matmul.fp32_precision
-        try:
-            backend.matmul.fp32_precision = "tf32" if device.type == "cuda" else "ieee"
-            self.model.to(device)
-            for batch in _by_length(rows, 1024 if device.type == "cpu" else 8192):
+        with hook, working_on(self.model, device):
+            for batch in by_length({i: row.tokens for i, row in rows.items()}, device):
                 # The padding is on the right, where a causal model cannot see it.
                 tokens = pad_sequence([torch.tensor(rows[i].tokens) for i in batch], batch_first=True).to(device)
                 logits = self.model(tokens, attention_mask=torch.ones_like(tokens), use_cache=False).logits
@@ -94,10 +91,6 @@ class Judge:
                     nll = F.cross_entropy(row_logits[first - 1 : end - 1], ids[first:end], reduction="sum")
                     features = states[rows[i].last].cpu().numpy().copy()
                     scores[i] = TextScore(nll.item(), end - first, entropy(text), features)
-        finally:
-            hook.remove()
-            backend.matmul.fp32_precision = precision
-            self.model.to("cpu")
         return scores
 
 
@@ -127,11 +120,25 @@ def _is_causal(model: Any) -> bool:
     return bool((first - second)[:2].norm() <= 1e-4 * (first - second)[2:].norm())
 
 
-def _by_length(rows: dict[int, _Row], positions: int) -> Iterator[list[int]]:
+@contextmanager
+def working_on(model: torch.nn.Module, device: torch.device) -> Iterator[None]:
+    """A judge is on the device only while it works: in TF32 on a GPU, and in fp32 elsewhere."""
+    backend: Any = torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn
+    precision = backend.matmul.fp32_precision
+    try:
+        backend.matmul.fp32_precision = "tf32" if device.type == "cuda" else "ieee"
+        model.to(device)
+        yield
+    finally:
+        backend.matmul.fp32_precision = precision
+        model.to("cpu")
+
+
+def by_length(rows: dict[int, list[int]], device: torch.device) -> Iterator[list[int]]:
     """Batches of rows of like length, so that little of the work is padding. The order of the texts changes none."""
-    order = sorted(rows, key=lambda i: (-len(rows[i].tokens), rows[i].tokens))
-    start = 0
+    order = sorted(rows, key=lambda i: (-len(rows[i]), rows[i]))
+    start, positions = 0, 1024 if device.type == "cpu" else 8192
     while start < len(order):
-        size = max(1, positions // len(rows[order[start]].tokens))
+        size = max(1, positions // len(rows[order[start]]))
         yield order[start : start + size]
         start += size

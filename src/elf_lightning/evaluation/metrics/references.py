@@ -1,6 +1,7 @@
 """Outputs against their references: BLEU, chrF, ROUGE, and whether two systems differ by more than chance."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.significance import PairedTest
 
 from elf_lightning.core.answers import AnswerRule
-from elf_lightning.evaluation.metrics.exact_match import exact_match
+from elf_lightning.evaluation.metrics.exact_match import exact_match, is_right
 from elf_lightning.evaluation.metrics.scores import UNSPACED, Figures, nfc, split_words
 
 _ROUGES = ["rouge1", "rouge2", "rougeL"]
@@ -28,11 +29,26 @@ class Interval(NamedTuple):
 def against_references(texts: Sequence[str], *references: Sequence[str], answer: AnswerRule | None = None) -> Figures:
     """Each of `references` holds one reference for each text. All figures are between 0 and 100."""
     figures = exact_match(texts, references, answer)
-    texts, *columns = (list(map(nfc, column)) for column in (texts, *references))
+    texts, *columns = (tuple(map(nfc, column)) for column in (texts, *references))
     for name, metric in _metrics(columns).items():
         figures[name] = metric.corpus_score(list(texts), columns).score
         figures[f"{name}_signature"] = str(metric.get_signature())
-    return figures | _rouge(texts, columns)
+    rouges, signature = _rouges(texts, *columns)
+    return figures | {kind: fmean(row[kind] for row in rouges) for kind in _ROUGES} | {"rouge_signature": signature}
+
+
+def each_against_references(
+    texts: Sequence[str], *references: Sequence[str], answer: AnswerRule | None = None
+) -> list[Figures]:
+    """The same figures for each text alone. Words are split as they are for the whole set."""
+    texts, *columns = (tuple(map(nfc, column)) for column in (texts, *references))
+    metrics = _metrics(columns)
+    return [
+        {"exact_match": 100.0 * is_right(text, row, answer)}
+        | {name: metrics[name].sentence_score(text, row).score for name in ("bleu", "chrf")}
+        | rouges
+        for rouges, text, *row in zip(_rouges(texts, *columns)[0], texts, *columns, strict=True)
+    ]
 
 
 def paired_bootstrap(systems: Sequence[Sequence[str]], references: Sequence[str]) -> list[dict[str, Interval]]:
@@ -77,7 +93,8 @@ def _is_english(references: Sequence[str]) -> bool:
     return foreign <= 3 * english + len(words) / 100
 
 
-def _rouge(texts: Sequence[str], references: Sequence[Sequence[str]]) -> Figures:
+@lru_cache(maxsize=1)  # a set's figures and those of its texts are asked for in turn
+def _rouges(texts: tuple[str, ...], *references: tuple[str, ...]) -> tuple[list[Figures], str]:
     """rouge-score's tokenizer gives the published figures, but keeps only a to z and digits. It serves English."""
     from rouge_score.rouge_scorer import RougeScorer  # brings in nltk, which takes a second
     from rouge_score.tokenizers import DefaultTokenizer
@@ -89,5 +106,5 @@ def _rouge(texts: Sequence[str], references: Sequence[Sequence[str]]) -> Figures
         (any_script if _share(r"^\x00-\u024f", " ".join(row)) > 0.1 else latin).score_multi(row, text)
         for text, *row in zip(texts, *references, strict=True)
     ]
-    figures = {kind: 100 * fmean(rouge[kind].fmeasure for rouge in rouges) for kind in _ROUGES}
-    return figures | {"rouge_signature": "words:english|stemmed:yes" if is_english else "words:any|stemmed:no"}
+    figures = [{kind: 100.0 * rouge[kind].fmeasure for kind in _ROUGES} for rouge in rouges]
+    return figures, "words:english|stemmed:yes" if is_english else "words:any|stemmed:no"

@@ -5,11 +5,14 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import regex
 
 GPT2_LARGE = "openai-community/gpt2-large"
+FIDELITY_JUDGE = "MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli"
+#: What an output should follow from.
+Premise = Literal["reference", "source"]
 #: MAUVE sees a text up to here. Longer texts are all cut in mid-sentence, so how they end cannot tell them apart.
 FEATURE_TOKENS = 512
 MAUVE_SCALING = 5
@@ -31,6 +34,8 @@ LABELS = {
     "rouge1": "ROUGE-1",
     "rouge2": "ROUGE-2",
     "rougeL": "ROUGE-L",
+    "entailed": "Entailed",
+    "contradicted": "Contradicted",
     "valid": "Valid share",
     "self_bleu": "Self-BLEU",
     "copied": "Copied",
@@ -43,6 +48,8 @@ LABELS = {
 }
 #: The figures that depend on the judge.
 JUDGED = ("gen_ppl", "entropy", "continuation_ppl", "other_prompt_ppl", "mauve", "mauve_spread")
+#: Those that depend on the fidelity judge.
+FIDELITY = ("entailed", "contradicted")
 #: The scripts that put no spaces between words, as the inside of a character class.
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 _WORD = regex.compile(rf"[\S--[{UNSPACED}]]+|\S", regex.V1)
@@ -60,6 +67,19 @@ class TextScore(NamedTuple):
     targets: int
     entropy: float
     features: Any = None
+
+
+class Verdict(NamedTuple):
+    """The fidelity judge's likeliest label for an output (entailed, neutral or contradicted), and two probabilities."""
+
+    label: str
+    entailment: float
+    contradiction: float
+
+
+def verdict_shares(verdicts: Sequence[Verdict]) -> Figures:
+    """From 0 to 100."""
+    return {name: 100 * fmean(verdict.label == name for verdict in verdicts) for name in FIDELITY}
 
 
 def evenly_spread(count: int, total: int) -> list[int]:

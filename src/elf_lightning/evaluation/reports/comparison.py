@@ -7,11 +7,11 @@ from pathlib import Path
 
 from elf_lightning.data.reading import grammar
 from elf_lightning.evaluation.metrics.references import against_references, paired_bootstrap
-from elf_lightning.evaluation.metrics.scores import JUDGED, Figures, variety
-from elf_lightning.evaluation.outputs import Scorer, in_order_of, read_column
+from elf_lightning.evaluation.metrics.scores import FIDELITY, JUDGED, Figures, variety, verdict_shares
+from elf_lightning.evaluation.outputs import Scorer, best_device, in_order_of, read_column
 from elf_lightning.evaluation.reports import plots, tables
 from elf_lightning.evaluation.reports.markup import Table, spreadsheet
-from elf_lightning.evaluation.reports.report import Point, Report, rows_of
+from elf_lightning.evaluation.reports.report import Point, Protocol, Report, rows_of
 from elf_lightning.evaluation.reports.runs import REAL, Run, over_training_seeds
 from elf_lightning.runtime.atomic import write_text
 from elf_lightning.runtime.errors import ElfError, require
@@ -39,7 +39,7 @@ def compare(
     samples = next(filter(None, map(Run.samples_file, runs)), None) if protocol.task == "pairs" else None
     references = read_column(samples, None, "reference") if samples else []
     outputs = _read_others(others, {report.name for report in singles}, samples, protocol.task)
-    scored = _score_others(outputs, runs, references, train)
+    scored = _score_others(outputs, runs, samples, references, train)
     reports = over_training_seeds(singles) + scored
     candidates = [
         tables.runs_table(reports),
@@ -60,21 +60,21 @@ def compare(
 
 def _on_common_ground(reports: Sequence[Report]) -> list[Report]:
     """Runs with different judges lose their judges' figures, unless they are ranked by one."""
-    if len({report.protocol.judge for report in reports}) == 1 or reports[0].protocol.quality in JUDGED:
-        return list(reports)
+    protocols = [report.protocol for report in reports]
+    if len({protocol.judge for protocol in protocols}) > 1 and protocols[0].quality not in JUDGED:
+        reports = [_without(report, JUDGED, replace(report.protocol, judge=None)) for report in reports]
+    fidelities = {(protocol.fidelity_judge, protocol.premise) for protocol in protocols if protocol.fidelity_judge}
+    if len(fidelities) > 1 and protocols[0].quality not in FIDELITY:
+        reports = [_without(r, FIDELITY, replace(r.protocol, fidelity_judge=None, premise=None)) for r in reports]
+    return list(reports)
 
-    def unjudged(figures: Figures) -> Figures:
-        return {name: value for name, value in figures.items() if name not in JUDGED}
 
-    return [
-        replace(
-            report,
-            protocol=replace(report.protocol, judge=None),
-            points=[replace(p, figures=unjudged(p.figures), errors=unjudged(p.errors)) for p in report.points],
-            real=unjudged(report.real),
-        )
-        for report in reports
-    ]
+def _without(report: Report, names: Sequence[str], protocol: Protocol) -> Report:
+    def rest(figures: Figures) -> Figures:
+        return {name: value for name, value in figures.items() if name not in names}
+
+    points = [replace(point, figures=rest(point.figures), errors=rest(point.errors)) for point in report.points]
+    return replace(report, protocol=protocol, points=points, real=rest(report.real))
 
 
 def _require_comparable(reports: Sequence[Report]) -> None:
@@ -98,14 +98,17 @@ def _read_others(files: Sequence[Path], taken: set[str], samples: Path | None, t
     return outputs
 
 
-def _score_others(outputs: Outputs, runs: Sequence[Run], references: list[str], train: Sequence[str]) -> list[Report]:
-    """By the runs' own judge, and against the same real text or references."""
+def _score_others(
+    outputs: Outputs, runs: Sequence[Run], samples: Path | None, references: list[str], train: Sequence[str]
+) -> list[Report]:
+    """By the runs' own judges, and against the same real text or references."""
     first, reports = runs[0].report, []
     file = next((run.samples / REAL for run in runs if (run.samples / REAL).is_file()), None)
     real = read_column(file, None, "text") if file and outputs else []
     scorer = cache(lambda count: Scorer(first.protocol.judge, real, count, train))
+    fidelity = _fidelity_of(outputs, [run.report.protocol for run in runs], samples)
     for name, texts in outputs.items():
-        figures = scorer(len(texts)).score(texts)
+        figures = scorer(len(texts)).score(texts, scorer(len(texts)).judge(texts)) | fidelity.get(name, {})
         figures.pop("scored_tokens", None)
         if references:
             figures.pop("self_bleu", None)
@@ -117,6 +120,17 @@ def _score_others(outputs: Outputs, runs: Sequence[Run], references: list[str], 
         point = Point.over_seeds({}, [figures], real_figures, bool(first.protocol.answer))
         reports.append(Report(name, 0, replace(first.protocol, samples=len(texts)), [point], {}, [0], family=name))
     return reports
+
+
+def _fidelity_of(outputs: Outputs, protocols: Sequence[Protocol], samples: Path | None) -> dict[str, Figures]:
+    """Of each other system, if a run has been scored so."""
+    name, premise = next(((p.fidelity_judge, p.premise) for p in protocols if p.fidelity_judge), (None, None))
+    if not (outputs and samples and name and premise):
+        return {}
+    from elf_lightning.evaluation.metrics.fidelity import FidelityJudge  # torch takes seconds
+
+    judge, premises = FidelityJudge(name), [[text] for text in read_column(samples, None, premise)]
+    return {system: verdict_shares(judge.score(premises, texts, best_device())) for system, texts in outputs.items()}
 
 
 def _bootstrap(runs: Sequence[Run], scored: list[Report], outputs: Outputs, references: list[str]) -> Table | None:

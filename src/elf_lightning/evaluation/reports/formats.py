@@ -15,6 +15,7 @@ _Result = TypeVar("_Result")
 # What the samplers of ELF and FLM did before they had these settings, by their rules.
 _OF_A_FLOW = {"early_stop": 1, "time_shift": 1.0, "momentum": 0.0}
 _OF_ELF = _OF_A_FLOW | {"noise_scale": 1.0, "renoise_scale": 1.2}
+_LATER_PROTOCOL = {"lower_is_better": False} | dict.fromkeys(["prompt_tokens", "answer", "fidelity_judge", "premise"])
 _LATER_SETTINGS = {"released": _OF_ELF, "printed": _OF_ELF, "euler": _OF_A_FLOW, "jump": _OF_A_FLOW}
 
 
@@ -52,7 +53,7 @@ def _before_fingerprints(content: Settings) -> Settings:
         point["sampler"].setdefault("candidates", 1)
         for name, value in _LATER_SETTINGS.get(point["sampler"].get("rule"), {}).items():
             point["sampler"].setdefault(name, value)
-    protocol = {"lower_is_better": False, "prompt_tokens": None, "answer": None} | content["protocol"]
+    protocol = _LATER_PROTOCOL | content["protocol"]
     sampler_class = settings.get("sampler.class_path") or lookup(settings, "sampler.class_path")
     scoring = scoring_of(protocol, [point["sampler"] for point in points], sampler_class)
     training = {"step": content["step"]} | start_of(None, content.get("cost", {}))

@@ -9,7 +9,7 @@ from typing import Any
 
 from elf_lightning.core.answers import AnswerRule
 from elf_lightning.evaluation.metrics.marks import marks
-from elf_lightning.evaluation.metrics.scores import Figures, in_order
+from elf_lightning.evaluation.metrics.scores import FIDELITY, Figures, Premise, in_order
 from elf_lightning.evaluation.reports.formats import read_result, write_result
 from elf_lightning.evaluation.reports.markup import spreadsheet
 from elf_lightning.runtime.atomic import write_text
@@ -17,7 +17,7 @@ from elf_lightning.runtime.errors import require
 from elf_lightning.weights.fingerprint import Fingerprint, differing
 
 REPORT = "frontier.json"
-_LOWER_IS_BETTER = ("self_bleu", "copied", "repeated_4grams", "empty", "passes", "seconds_per_sample")
+_LOWER_IS_BETTER = ("contradicted", "self_bleu", "copied", "repeated_4grams", "empty", "passes", "seconds_per_sample")
 #: Here a sampler of any family is a plain mapping.
 SamplerSettings = Mapping[str, Any]
 
@@ -31,6 +31,8 @@ class Protocol:
         lower_is_better: Of a quality figure of the user's own.
         prompt_tokens: The length of the held-out prefixes that the samples continue, if they do.
         answer: What exact match compares, for a task with one right answer.
+        fidelity_judge: The entailment model, where fidelity is scored.
+        premise: What that model holds an output against.
     """
 
     task: str
@@ -43,11 +45,14 @@ class Protocol:
     lower_is_better: bool = False
     prompt_tokens: int | None = None
     answer: AnswerRule | None = None
+    fidelity_judge: str | None = None
+    premise: Premise | None = None
 
     def conflict_with(self, other: "Protocol") -> str | None:
         """The first field that keeps the two from being compared. Text is scored without its data, pairs are not."""
         names = ["task", "judge", "length", "source_length", "quality", "prompt_tokens", "answer"]
         names += ["data", "samples"] * (self.task == "pairs")
+        names += ["fidelity_judge", "premise"] * (self.quality in FIDELITY)
         return next((name for name in names if getattr(self, name) != getattr(other, name)), None)
 
     def loss(self, figures: Figures) -> float:

@@ -4,7 +4,15 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from elf_lightning.evaluation.metrics.references import Interval
-from elf_lightning.evaluation.metrics.scores import FEATURE_TOKENS, LABELS, MAUVE_SCALING, Figures, in_order, title
+from elf_lightning.evaluation.metrics.scores import (
+    FEATURE_TOKENS,
+    FIDELITY,
+    LABELS,
+    MAUVE_SCALING,
+    Figures,
+    in_order,
+    title,
+)
 from elf_lightning.evaluation.reports.frontier import cost_curves, gen_ppl_at, matched_entropies, swept_curves
 from elf_lightning.evaluation.reports.markup import Table
 from elf_lightning.evaluation.reports.report import Curves, Point, Report, differing_settings
@@ -59,8 +67,15 @@ def spread_notes(reports: Sequence[Report]) -> list[str]:
     return notes
 
 
+def fidelity_notes(reports: Sequence[Report]) -> list[str]:
+    """Whose judgements those figures are. Nothing where no run has them."""
+    judged = (report.protocol for report in reports if report.protocol.fidelity_judge)
+    notes = (f"Fidelity is judged by {Path(p.fidelity_judge or '').name}, against the {p.premise}." for p in judged)
+    return list(dict.fromkeys(notes))
+
+
 def _notes(reports: Sequence[Report]) -> list[str]:
-    return spread_notes(reports) + overlap_notes(reports)
+    return fidelity_notes(reports) + spread_notes(reports) + overlap_notes(reports)
 
 
 def points_table(report: Report) -> Table:
@@ -80,7 +95,8 @@ def runs_table(reports: Sequence[Report]) -> Table:
         point = report.best() or report.points[0]
         costs = [_cost(report.cost, name) for name in ("tokens", "operations")]
         rows.append([report.title, _sampler(report, point), *_cells(point, names), *costs, _mark(point)])
-    if real := next((report.real for report in reports if report.real and report.protocol.task == "text"), None):
+    reals = (report.real for report in reports if report.protocol.task == "text" or "entailed" in report.real)
+    if real := next(filter(None, reals), None):
         rows.append(["real text", "", *(cell(name, real) for name in names), "", "", ""])
     header = ["Run", "Best sampler", *map(title, names), "Training tokens", "Operations", ""]
     return Table(header, rows, _protocol_notes(reports, names) + _notes(reports))
@@ -146,7 +162,7 @@ def matched_table(reports: Sequence[Report], entropies: Sequence[float] = ()) ->
 
 def steps_table(reports: Sequence[Report]) -> Table:
     """Quality against steps, each with its entropy. A step costs more in some families, so those get their costs."""
-    if len({report.family for report in reports if report.points[0].sampler}) > 1:
+    if len({report.family for report in reports if report.points[0].sampler}) > 1 or fidelity_notes(reports):
         return _costs_table(reports)
     quality, entropy = reports[0].quality, reports[0].entropy
 
@@ -167,12 +183,15 @@ def steps_table(reports: Sequence[Report]) -> Table:
 
 def _costs_table(reports: Sequence[Report]) -> Table:
     names = ["passes", "seconds_per_sample", reports[0].quality, reports[0].entropy]
+    names += [name for name in FIDELITY if name not in names and fidelity_notes(reports)]
     rows = [
         [report.title, _sampler(report, point), *_cells(point, names), _mark(point)]
         for report in reports
         for points in cost_curves(report).values()
         for point in points
     ]
+    if real := next((report.real for report in reports if "entailed" in report.real), None):
+        rows.append(["real text", "", *(cell(name, real) for name in names), ""])
     header = ["Run", "Sampler", "Passes", "Seconds", *map(title, names[2:]), ""]
     return Table(header, rows, ["Passes and seconds are per sample.", *_notes(reports)])
 
