@@ -5,6 +5,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 
+def repeated_4grams(texts: Sequence[Sequence[str]]) -> float:
+    """The share of the 4-grams of these lists of words that repeat an earlier one of their text."""
+    grams = [list(zip(words, words[1:], words[2:], words[3:], strict=False)) for words in texts]
+    return sum(len(in_text) - len(set(in_text)) for in_text in grams) / max(1, sum(map(len, grams)))
+
+
 def numbered_ngrams(texts: Sequence[Sequence[int]], longest: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For n from 1 to `longest`: a number for each n-gram, which equal ones share, and the index of its text."""
     symbols = np.concatenate([np.array(text, np.int64) for text in texts])

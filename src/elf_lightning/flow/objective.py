@@ -132,9 +132,7 @@ class Objective(Configurable, nn.Module):
 
     def forward(self, network: DualModeNetwork, x: Tensor, batch: Batch, draws: Draws) -> Losses:
         """The losses of a batch with the embeddings `x` (B, L, D), in which no source is zeroed yet."""
-        device = x.device
-        if (is_dropped := batch.is_source & draws.drop_source[:, None]).any():
-            x = x.masked_fill(to_device(is_dropped, device)[..., None], 0)
+        device, x = x.device, self.without_dropped_sources(x, batch, draws)
         weights = self.position_weights(batch)
         denoise, decode = rows_where(~draws.decode), rows_where(draws.decode)
         denoise_draws, decode_draws = draws[denoise], draws[decode]
@@ -153,15 +151,15 @@ class Objective(Configurable, nn.Module):
                 to_device(torch.cat([denoise_draws.guidance, decode_draws.guidance]), device),
                 len(denoise),
             )
-        errors = (prediction - regression.target).square().mean(-1) * regression.weight[:, None]
         denoise_weights = to_device(weights[denoise], device)
+        denoise_sum = self.denoise_loss(prediction, regression, denoise_weights, batch[denoise], denoise_draws)
 
         scored = rows_where(batch.in_loss[decode].flatten())
         decode_weights = to_device(weights[decode].flatten()[scored], device)
         tokens = to_device(batch.tokens[decode].flatten()[scored], device)
         decode_sum = network.token_loss(features.flatten(0, 1)[to_device(scored, device)], tokens, decode_weights)
         losses: Losses = {
-            "denoise_loss": ((errors * denoise_weights).sum(), denoise_weights.sum()),
+            "denoise_loss": (denoise_sum, denoise_weights.sum()),
             "decode_loss": (decode_sum, decode_weights.sum()),
         }
         for name, extra in self.extra_losses.items():
@@ -176,6 +174,17 @@ class Objective(Configurable, nn.Module):
             require(loss_sum.dim() == 0, f"The extra loss '{name}' must return its sum over the positions.")
             losses[name] = Term(extra.factor * loss_sum, counted.sum())
         return losses
+
+    def without_dropped_sources(self, x: Tensor, batch: Batch, draws: Draws) -> Tensor:
+        is_dropped = batch.is_source & draws.drop_source[:, None]
+        return x.masked_fill(to_device(is_dropped, x.device)[..., None], 0) if is_dropped.any() else x
+
+    def denoise_loss(
+        self, prediction: Tensor, regression: Regression, weights: Tensor, batch: Batch, draws: Draws
+    ) -> Tensor:
+        """The weighted sum over the positions. All arguments are of the denoise rows alone."""
+        errors = (prediction - regression.target).square().mean(-1) * regression.weight[:, None]
+        return (errors * weights).sum()
 
     def regression(self, network: DualModeNetwork, x: Tensor, is_source: Tensor, draws: Draws) -> Regression:
         """target = x + (1 − 1/ω)(x̂₁ − x̂₀) on self-conditioned rows and x on the others, at the weight 1 / gap(t)²."""

@@ -19,7 +19,7 @@ from elf_lightning.data.modules import RowDataModule
 from elf_lightning.runtime.errors import require
 from elf_lightning.settings.classes import load_shipped, parameters
 from elf_lightning.settings.mappings import Settings, lookup, merge, nest, normalised, without
-from elf_lightning.settings.parser import Parser, require_known
+from elf_lightning.settings.parser import Parsed, Parser, require_known
 from elf_lightning.settings.recipe import Recipe, find_family
 from elf_lightning.stages import trainers
 from elf_lightning.training.module import LanguageModel
@@ -75,6 +75,11 @@ class Experiment:
         flagged = [key for key, _ in recipe.flags if key.startswith("distill.")]
         require(family.Rounds or not flagged, f"--{''.join(flagged[:1])}: this model's family cannot be distilled.")
         experiment = Experiment.parse(recipe.compose(family, parameters(module)), recipe.parser)
+        for key in flagged:
+            require(
+                key.split(".")[1].removesuffix("+") in ("class_path", *experiment.settings["distill"]),
+                f"--{key} is no setting of {type(experiment.distill).__name__}.",
+            )
         # No checkpoint should carry examples that were handed in from memory.
         in_memory = [split for split in SPLITS if isinstance(experiment.settings["data"].get(split), list)]
         stored, provenance = merge(experiment.settings, {"data": dict.fromkeys(in_memory)}), experiment.model.provenance
@@ -98,12 +103,22 @@ class Experiment:
             complete[key] = without(section, "class_path") if type(callback) is kind else section
         distill = None
         if family.Rounds:
-            distill, complete["distill"] = parser.parse(family.Rounds, settings.get("distill", {}), "distill")
+            distill, complete["distill"] = _parse_method(family.Rounds, settings.get("distill", {}), parser)
         first_stage = parser.parse(dict[str, Any] | None, settings.get("first_stage"), "first_stage").value
         complete["first_stage"] = first_stage
         model.provenance.settings = complete
         ema, checkpoints, evaluation = callbacks
         return Experiment(model, data, ema, checkpoints, evaluation, options, distill, first_stage, complete, parser)
+
+
+def _parse_method(usual: type[Rounds], stated: Any, parser: Parser) -> Parsed:
+    """Shared experiments and stored models hold settings of the family's other methods too. Those are left out."""
+    methods, stated = (usual, *usual.alternatives), {"class_path": stated} if isinstance(stated, str) else stated
+    name = lookup(stated, "class_path")
+    kind = parser.find(name, methods, "distill") if name else usual
+    if isinstance(stated, dict):
+        stated = without(stated, *{key for other in methods for key in parameters(other)} - parameters(kind).keys())
+    return parser.parse(usual if issubclass(kind, usual) else Rounds, stated, "distill")
 
 
 def model_classes(name: str, parser: Parser) -> tuple[type[Family], type[LanguageModel]]:

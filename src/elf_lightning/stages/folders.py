@@ -13,6 +13,8 @@ from elf_lightning.settings.command import Command
 from elf_lightning.weights import checkpoints
 from elf_lightning.weights.description import Description
 
+_ROUNDS = ("steps-*", "round-*")
+
 
 def is_first_process() -> bool:
     """Known from the launcher's variables, before there is a Trainer."""
@@ -39,7 +41,8 @@ def owning(folder: Path) -> Iterator[None]:
 
 def command_of(folder: Path) -> Command | None:
     """Of the run that has begun in this folder. Its first stage or its rounds stand for it."""
-    for stage in folder, folder / "first_stage", *sorted(folder.glob("steps-*")):
+    rounds = [path for pattern in _ROUNDS for path in sorted(folder.glob(pattern))]
+    for stage in folder, folder / "first_stage", *rounds:
         if latest := checkpoints.latest(stage / checkpoints.FOLDER):
             with suppress(ElfError, KeyError):  # the resume names the damage
                 return Description.from_json(checkpoints.read(latest, verify=False)["elf"], str(latest)).command

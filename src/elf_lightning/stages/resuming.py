@@ -5,7 +5,7 @@ from pathlib import Path
 
 from elf_lightning.runtime.errors import require
 from elf_lightning.settings.classes import name_of
-from elf_lightning.settings.mappings import Settings, differences
+from elf_lightning.settings.mappings import Settings, differences, without
 from elf_lightning.training.module import LanguageModel
 from elf_lightning.weights import checkpoints
 from elf_lightning.weights.loader import load_weights, locate
@@ -31,7 +31,7 @@ class Resume:
             description.family == family,
             f"{self.path} is a run of the family {description.family}, not of {family}. {_NEW_RUN}",
         )
-        before, after = description.student or {}, student or {}
+        before, after = (without(record or {}, "measured") for record in (description.student, student))
         require(
             before.get("teacher") == after.get("teacher"),
             f"{self.path} was distilled from another teacher, or only one of the two runs has one. {_NEW_RUN}",

@@ -158,6 +158,9 @@ class LanguageModel(EvaluatedModel):
         accelerate(self.network, self.bf16, self.compiles, self.activation_checkpointing)
         if self.distillation:
             accelerate(self.distillation.teacher.to(self.device), self.bf16, self.compiles)
+            if not self._steps_done:
+                with self._without_autocast():
+                    self.distillation.start(self.network, self.tokenizer, self.sampler)
         (optimizer,) = self.trainer.optimizers
         optimizer.param_groups[0][TOKEN_TABLES] = list(self.network.token_tables)
         if not self._is_rate_trial:

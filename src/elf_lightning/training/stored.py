@@ -156,7 +156,7 @@ class StoredModel(Configurable, LightningModule):
                 self.network = starting_network(self.family, data, self.vocabulary == "corpus", self.seed, loaded)
             self.family.prepare(self.network, rows, data.tokenizer)
             if self.distillation:
-                self.distillation.prepare(data, self.seed)
+                self.distillation.prepare(self.network, data, self.seed)
             self._trains_on_data = True
         elif self._trains_on_data:  # what was trained on other data stays described by that
             self._weights, self._trains_on_data = start, False

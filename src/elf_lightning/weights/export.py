@@ -81,7 +81,7 @@ def _model_card(description: Description, layout: Layout, network: TokenNetwork)
     }
     if layout.has_source:
         facts["Longest source"] = f"{layout.source_length} tokens; a longer one is cut"
-    if description.student:
+    if description.student and description.student["steps"]:
         facts["Distilled to"] = f"{int(description.student['steps'])} steps"
     table = "\n".join(f"| {name} | {value} |" for name, value in facts.items())
     return f"""---
