@@ -14,7 +14,7 @@ from elf_lightning.evaluation.metrics.scores import Figures, title
 from elf_lightning.evaluation.reports import plots, tables
 from elf_lightning.evaluation.reports.formats import read_fingerprint, write_result
 from elf_lightning.evaluation.reports.markup import Table
-from elf_lightning.evaluation.reports.published import paper_figures
+from elf_lightning.evaluation.reports.published import paper_figures, tokenizer_of
 from elf_lightning.evaluation.reports.report import REPORT, Report
 from elf_lightning.evaluation.reports.runs import EVALUATIONS
 from elf_lightning.training.module import LanguageModel
@@ -68,7 +68,8 @@ def _metrics(evaluator: Evaluator, report: Report, paper_system: str | None) -> 
 
 
 def _paper_figures(report: Report, system: str | None) -> Figures:
-    return {} if report.sampler_class else paper_figures(report.protocol, system, report.points[0].sampler)
+    figures = paper_figures(report.protocol, system, report.points[0].sampler, tokenizer_of(report))
+    return {} if report.sampler_class else figures
 
 
 def _shows_a_test(root: Path) -> bool:

@@ -11,7 +11,7 @@ from elf_lightning.evaluation.reports import plots, published, tables
 from elf_lightning.evaluation.reports.frontier import gen_ppl_at
 from elf_lightning.evaluation.reports.markup import Table
 from elf_lightning.evaluation.reports.report import Point, Protocol, Report
-from elf_lightning.weights.fingerprint import differing
+from elf_lightning.weights.fingerprint import Fingerprint, differing
 from tests.running import elf, refusal
 
 SOUND = {"repeated_4grams": 0.01, "distinct": 1.0, "empty": 0.0, "word_entropy": 5.0, "seconds_per_sample": 1.0}
@@ -80,6 +80,18 @@ def test_published_points_appear_only_under_the_papers_protocol():
     assert not any("published" in label for label in legend(run(replace(PAPER, length=64))))
     for change in {"judge": "openai-community/gpt2"}, {"samples": 8}, {"data": "mine"}:
         assert not published.published(replace(PAPER, **change))
+
+
+def test_each_papers_points_keep_to_its_own_protocol():
+    def systems(*reports):
+        legend = plots.draw(reports)["frontier"].legends[0]
+        return {text.get_text().split()[0] for text in legend.get_texts() if "published" in text.get_text()}
+
+    more_samples = run(replace(PAPER, samples=1024))
+    relf = replace(more_samples, fingerprint=Fingerprint({"data.tokenizer": "openai-community/gpt2"}))
+    assert "ReLF-Small" in systems(relf) and not systems(more_samples) and not systems(relf, run())
+    of_elf = {result.system for result in published.published(PAPER)}
+    assert "ELF-B+MMD+IRD" in of_elf and not of_elf & (systems(relf) | {"ELF+MMD"})
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentF
 from elf_lightning.evaluation.metrics.scores import title
 from elf_lightning.evaluation.reports.frontier import cost_curves, swept_curves
 from elf_lightning.evaluation.reports.label_placement import Label, place_labels
-from elf_lightning.evaluation.reports.published import published
+from elf_lightning.evaluation.reports.published import paper_task, published, tokenizer_of
 from elf_lightning.evaluation.reports.report import Point, Report, label
 from elf_lightning.evaluation.reports.tables import overlap_notes, spread_notes
 from elf_lightning.runtime.atomic import replacing
@@ -162,12 +162,14 @@ def _style(families: Sequence[str], run: int, curve: int) -> tuple[str, str, str
 
 def _published(axes: Axes, reports: Sequence[Report], x: str, y: str) -> None:
     systems: dict[str, list[tuple[float, float]]] = {}
-    if all(published(report.protocol) for report in reports if report.points[0].sampler):
-        for result in published(reports[0].protocol):
+    protocols = [(report.protocol, tokenizer_of(report)) for report in reports if report.points[0].sampler]
+    protocols = protocols or [(reports[0].protocol, None)]  # other systems' outputs alone
+    if len({paper_task(*protocol) for protocol in protocols}) == 1:
+        for result in published(*protocols[0]):
             if (at := result.sampler.get(x) or result.figures.get(x)) and y in result.figures:
                 systems.setdefault(result.system, []).append((at, result.figures[y]))
     highest = 2 * axes.dataLim.ymax
-    for (system, spots), marker in zip(systems.items(), cycle("v^<>PhX"), strict=False):
+    for (system, spots), marker in zip(systems.items(), cycle("v^<>PhXdp"), strict=False):
         if x in _COSTS:  # a sweep at one cost would be a column of points
             spots = [spot for spot in spots if [at for at, _ in spots].count(spot[0]) == 1]
         else:  # one-step results in the thousands would flatten everything else
