@@ -31,13 +31,13 @@ class Cache(Protocol):
 class Attention(nn.Module):
     """Attention with normed queries and keys, and RoPE."""
 
-    def __init__(self, width: int, heads: int) -> None:
+    def __init__(self, width: int, heads: int, bias: bool = True) -> None:
         super().__init__()
         self.heads, self.head_width = heads, width // heads
-        self.qkv = Linear(width, 3 * width)
+        self.qkv = Linear(width, 3 * width, bias)
         self.q_norm = nn.RMSNorm(self.head_width, eps=1e-6)
         self.k_norm = nn.RMSNorm(self.head_width, eps=1e-6)
-        self.out = Linear(width, width)
+        self.out = Linear(width, width, bias)
 
     def project(self, h: Tensor, positions: Positions) -> tuple[Tensor, Tensor, Tensor]:
         """Queries, keys and values, each as (B, L, heads, head width)."""
@@ -61,3 +61,7 @@ class Attention(nn.Module):
         visible, causal = mask[:, None] if isinstance(mask, Tensor) else None, isinstance(mask, str)
         mixed = F.scaled_dot_product_attention(q, k, v, visible, is_causal=causal, scale=self.head_width**-0.5)
         return mixed.transpose(1, 2)[..., : self.head_width].flatten(2)
+
+    def output(self, mixed: Tensor, h: Tensor) -> Tensor:
+        """From what the queries have read. A variant may also use the input `h`."""
+        return self.out(mixed)

@@ -28,11 +28,11 @@ def rms_norm(width: int) -> nn.RMSNorm:
 
 
 class SwiGLU(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, bias: bool = True, multiple: int = 1) -> None:
         super().__init__()
-        inner = int(4 * width * 2 / 3)
-        self.up = Linear(width, 2 * inner)
-        self.down = Linear(inner, width)
+        inner = -(-int(4 * width * 2 / 3) // multiple) * multiple
+        self.up = Linear(width, 2 * inner, bias)
+        self.down = Linear(inner, width, bias)
 
     def forward(self, h: Tensor) -> Tensor:
         gate, value = self.up(h).chunk(2, -1)
@@ -45,12 +45,12 @@ class Block(nn.Module):
     A variant overrides `modulations` or `after_attention`. Both get the `condition`, which is otherwise unused.
     """
 
-    def __init__(self, width: int, heads: int) -> None:
+    def __init__(self, width: int, heads: int, attention: Attention | None = None, mlp: SwiGLU | None = None) -> None:
         super().__init__()
         self.attention_norm = rms_norm(width)
-        self.attention = Attention(width, heads)
+        self.attention = attention or Attention(width, heads)
         self.mlp_norm = rms_norm(width)
-        self.mlp = SwiGLU(width)
+        self.mlp = mlp or SwiGLU(width)
         self.neighbours: Neighbours | None = None
 
     def forward(
@@ -69,7 +69,7 @@ class Block(nn.Module):
                 k, v = torch.cat([keys, k], 1), torch.cat([values, v], 1)
             if cache is not None:
                 k, v = cache.extend(self, k, v)
-            return self.attention.out(positions.from_rows(self.attention.attend(q, k, v, mask)))
+            return self.attention.output(positions.from_rows(self.attention.attend(q, k, v, mask)), normed)
 
         if self.neighbours is not None:
             h = h + self.neighbours(h, positions, cache)

@@ -1,5 +1,7 @@
 """How the blocks learn of the time, the guidance scale and the mode."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -46,9 +48,9 @@ class ControlTokens(Conditioning):
 class ModulatedBlock(Block):
     """A block whose norms are shifted and scaled, and whose branches are gated. It starts as the identity."""
 
-    def __init__(self, width: int, heads: int) -> None:
-        super().__init__(width, heads)
-        self.modulation = zero_linear(width, 6 * width)
+    def __init__(self, width: int, heads: int, condition_width: int | None = None, **parts: Any) -> None:
+        super().__init__(width, heads, **parts)
+        self.modulation = zero_linear(condition_width or width, 6 * width)
 
     def modulations(self, *condition: Tensor) -> tuple[Modulation, Modulation]:
         parts = self.modulation(*condition).float().chunk(6, -1)

@@ -1,5 +1,6 @@
 """The network that the families over tokens share: ELF's blocks, between a table of tokens and a head."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -62,10 +63,12 @@ class Transformer(TokenNetwork):
     #: Whether a position must not read later ones.
     causal: ClassVar[bool] = False
 
-    def __init__(self, shape: Shape, token_ids: Tensor, special: SpecialIds) -> None:
+    def __init__(
+        self, shape: Shape, token_ids: Tensor, special: SpecialIds, new_block: Callable[[int, int], Block] = Block
+    ) -> None:
         super().__init__()
         self.width, self.special = shape.width, special
-        self.blocks = Stack(Block(shape.width, shape.heads) for _ in range(shape.depth))
+        self.blocks = Stack(new_block(shape.width, shape.heads) for _ in range(shape.depth))
         self.blocks.with_locality(shape, self.causal)
         self.norm = rms_norm(shape.width)
         self.unembedding = Unembedding(shape.width, token_ids, special.unk)
