@@ -153,3 +153,16 @@ def test_wmt14_rows_hold_the_authors_ids(shared):
         ]
         rows = PairDataModule(validation=str(shared / name), **columns).rows("validation")
         assert len(rows) == 3000 and round(rows.summary["sources_cut"] * 3000) == 254
+
+
+def test_a_limit_reads_the_training_data_as_if_it_ended_there():
+    pairs = [{"source": f"Hund {i}", "target": f"dog {i}"} for i in range(50)]
+    whole = jsonl("whole.jsonl", [pairs[0], {"source": "", "target": ""}, *pairs[1:]])
+    with Path(whole).open("a") as file:
+        file.write("{never read\n")
+    validation = jsonl("validation.jsonl", pairs)
+    limited = PairDataModule(whole, validation, limit=30)
+    assert limited.rows("train").digest == PairDataModule(jsonl("a.jsonl", pairs[:30]), validation).rows("train").digest
+    assert (len(limited.rows("train")), len(limited.rows("validation"))) == (30, 50)
+    assert len(PairDataModule(whole, validation, limit=31).rows("train")) == 31
+    assert len(PairDataModule(validation, validation, limit=99).rows("train")) == 50

@@ -109,7 +109,7 @@ class Generation(Configurable, Callback):
 
     def check(self, model: LanguageModel) -> None:
         """Fail now on whatever would fail at the first evaluation of a training."""
-        self._samplers(model, "validation")
+        self.samplers(model, "validation")
         self._quality(model.layout.has_source)
         if self.counts["validation"] != 0:
             self.evaluator(model, "validation")
@@ -117,7 +117,7 @@ class Generation(Configurable, Callback):
     def evaluator(self, model: LanguageModel, split: str) -> Evaluator:
         """What these settings come to for this model. Whatever does not suit it fails here."""
         require(self.counts[split] != 0, "evaluation.num_samples is 0: there is nothing to score.")
-        layout, samplers = model.layout, self._samplers(model, split)
+        layout, samplers = model.layout, self.samplers(model, split)
         quality = self._quality(layout.has_source)
         examples = Examples.of(model.data, split, self.counts[split], self.prompt_tokens)
         require_answers(examples.real, self.answer, f"The {split} set")
@@ -138,7 +138,7 @@ class Generation(Configurable, Callback):
             model, split, protocol, examples, samplers, self.seeds, self.judge, self.metrics, self.batch_size, _go_on
         )
 
-    def _samplers(self, model: LanguageModel, split: str) -> list[BaseSampler]:
+    def samplers(self, model: LanguageModel, split: str) -> list[BaseSampler]:
         conditioned = model.layout.has_source or self.prompt_tokens is not None
         samplers = sweep.samplers(model.sampler if conditioned else model.sampler.unconditional(), self.sweeps[split])
         for sampler in samplers:

@@ -1,7 +1,10 @@
 """The subcommands of `elf`. Each module has a `main(command, arguments)`."""
 
+import json
 import shlex
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 
 def quiet_transformers(needed: bool = True) -> None:
@@ -18,6 +21,12 @@ def say(text: str) -> None:
 
     if is_first_process():
         print(text, flush=True)
+
+
+def say_plan(plan: Any) -> None:
+    """One JSON object. An estimate gets three digits."""
+    figures = {key: float(f"{value:.3g}") if type(value) is float else value for key, value in asdict(plan).items()}
+    say(json.dumps(figures, indent=2, ensure_ascii=False))
 
 
 def say_what_next(weights: Path, folder: Path) -> None:

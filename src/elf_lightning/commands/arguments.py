@@ -36,6 +36,8 @@ def parser(command: str) -> CommandParser:
     add("--ckpt_path", help="A checkpoint of ours. `elf fit` continues its run.")
     add("--raw_weights", action="store_true", help="Take the raw weights instead of the EMA.")
     add("--print_config", action="store_true", help="Print every setting, as YAML that --config takes. Nothing runs.")
+    if command in ("fit", "distill"):
+        add("--dry_run", action="store_true", help="Print the steps, memory and time as JSON. Nothing is trained.")
     add("--seed", "--seed_everything", help="Seed of the whole training run. Unset, it is the experiment's, else 0.")
     return parser
 
@@ -58,7 +60,15 @@ def read(command: str, arguments: Sequence[str], meanings: Callable[[Job], dict[
     options, words = parser(command).read(arguments, SECTIONS)
     words += [] if options.seed is None else [("seed", options.seed)]
     flags = [read_flag(key, text) for key, text in words]
-    job = Job(options.config, flags, options.weights, options.ckpt_path, options.raw_weights, command)
+    job = Job(
+        options.config,
+        flags,
+        options.weights,
+        options.ckpt_path,
+        options.raw_weights,
+        command,
+        options.get("dry_run", False),
+    )
     if names := meanings(job):
         job = replace(job, flags=[(_renamed(key, names), value) for key, value in flags])
     if options.print_config:

@@ -7,7 +7,7 @@ from pathlib import Path
 from lightning.pytorch.utilities import rank_zero_only
 
 from elf_lightning.callbacks.dashboard import show
-from elf_lightning.commands import arguments, quiet_transformers, say_what_next
+from elf_lightning.commands import arguments, quiet_transformers, say_plan, say_what_next
 from elf_lightning.evaluation.reports import plots, tables
 from elf_lightning.evaluation.reports.report import Report
 from elf_lightning.runtime.atomic import write_text
@@ -15,6 +15,7 @@ from elf_lightning.runtime.errors import require
 from elf_lightning.settings.recipe import Recipe, find_family
 from elf_lightning.stages.distillation import distil, method_of
 from elf_lightning.stages.job import Job
+from elf_lightning.stages.planning import plan_distillation
 from elf_lightning.stages.trainers import tensorboard
 
 # In this command, a flag of these sections that a round has too means that of the round.
@@ -30,6 +31,9 @@ def main(command: str, words: Sequence[str]) -> None:
             "those of --distill.sweep.",
         )
     quiet_transformers()
+    if job.dry_run:
+        say_plan(plan_distillation(job))
+        return
     root = last = job.folder
     for last, reports in distil(job):  # noqa: B007
         if reports:

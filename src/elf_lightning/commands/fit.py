@@ -4,8 +4,9 @@ import shlex
 from collections.abc import Sequence
 
 from elf_lightning.callbacks.reporting import summary
-from elf_lightning.commands import arguments, quiet_transformers, say, say_what_next
+from elf_lightning.commands import arguments, quiet_transformers, say, say_plan, say_what_next
 from elf_lightning.stages.folders import is_first_process
+from elf_lightning.stages.planning import plan_training
 from elf_lightning.stages.stage import Stage
 from elf_lightning.stages.training import train
 from elf_lightning.weights import checkpoints
@@ -15,6 +16,9 @@ from elf_lightning.weights.loader import load_weights
 def main(command: str, words: Sequence[str]) -> None:
     job = arguments.read(command, words)
     quiet_transformers()
+    if job.dry_run:
+        say_plan(plan_training(job))
+        return
     stage = train(job)
     if report := stage.generation.report:
         say("\n" + summary(report, stage.generation.shown))

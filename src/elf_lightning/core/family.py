@@ -1,7 +1,7 @@
 """The seam between a model family and everything that trains, stores, evaluates and runs it."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -23,6 +23,22 @@ NetworkT = TypeVar("NetworkT", bound=TokenNetwork)
 SamplerT = TypeVar("SamplerT", bound=BaseSampler)
 #: In `token_logits`, a token that is lowered by this much is taken only if no other fits.
 RULED_OUT = 60.0
+
+
+class CacheFilling(NamedTuple):
+    """How far a family's cache has come. A plan infers the rest from it.
+
+    Attributes:
+        seconds: Spent on it so far.
+        share: Of the whole cache.
+        gigabytes: Of the whole cache, on the host.
+        follows_rows: Whether a run that meets only some of the rows fills only their part.
+    """
+
+    seconds: float = 0.0
+    share: float = 0.0
+    gigabytes: float = 0.0
+    follows_rows: bool = True
 
 
 class Family(Configurable, ABC, Generic[NetworkT, SamplerT]):
@@ -147,6 +163,12 @@ class Family(Configurable, ABC, Generic[NetworkT, SamplerT]):
     def flops_to_prepare(self) -> float:
         """The operations that a run spends once, such as on filling a cache."""
         return 0.0
+
+    def cache_filling(self) -> CacheFilling:
+        return CacheFilling()
+
+    def skip_measuring(self) -> None:
+        """Have `prepare` take any values for what it would measure. A dry run needs only the cost of a step."""
 
     def progress_note(self) -> str:
         """A few words for the progress bar, such as why the first steps are slow."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from lightning.pytorch import LightningDataModule
 from lightning.pytorch.utilities import rank_zero_info
@@ -38,6 +38,11 @@ class Sources:
         return len(self.indices)
 
 
+class Size(NamedTuple):
+    rows: int
+    tokens: float | None = None
+
+
 class _Batches(UserList[Any]):
     """Lightning would take a plain list for a list of loaders."""
 
@@ -58,6 +63,7 @@ class RowDataModule(Configurable, LightningDataModule):
         lossless: Give the tokenizer byte tokens, so that every character and line break is kept.
         format: The version of the rules that make rows of files. Runs that release 0.1.0 started keep 1, which
             has no byte tokens.
+        limit: Read only the first so many documents or pairs of the training data. Any held-out ones are among them.
     """
 
     layout: Layout
@@ -73,11 +79,12 @@ class RowDataModule(Configurable, LightningDataModule):
         paper_outputs: bool = False,
         lossless: bool = True,
         format: Literal[1, 2] = 2,
+        limit: int | None = None,
     ) -> None:
         super().__init__()
-        require_at_least(1, batch_size=batch_size, loss_rows=loss_rows, workers=workers)
+        require_at_least(1, batch_size=batch_size, loss_rows=loss_rows, workers=workers, limit=limit)
         require_at_least(0, hold_out=hold_out)
-        self.batch_size, self.loss_rows = batch_size, loss_rows
+        self.batch_size, self.loss_rows, self.limit = batch_size, loss_rows, limit
         self.hold_out, self.paper_outputs, self.format = hold_out, paper_outputs, format
         self.tokenizer_name, self.cache_dir, self.workers = tokenizer, cache_dir, workers
         self.lossless = lossless and format > 1
@@ -131,7 +138,24 @@ class RowDataModule(Configurable, LightningDataModule):
     def _entry(self, split: str, source: Source) -> CacheEntry:
         hold_out = None if split != "train" else 0 if self.source("validation") else self.hold_out
         encoder = Encoder(source, self.tokenizer, self.layout, self.rules(split))
-        return CacheEntry(cache_root(self.cache_dir), encoder, hold_out)
+        return CacheEntry(cache_root(self.cache_dir), encoder, hold_out, self.limit if split == "train" else None)
+
+    def unprepared_hub_sets(self) -> dict[str, HubSource]:
+        """Of the splits that training reads, those that it would have to download."""
+        sources = {split: self.source(split) for split in ("train", "validation")}
+        return {
+            split: source
+            for split, source in sources.items()
+            if isinstance(source, HubSource) and not is_whole(self._entry(split, source).folder())
+        }
+
+    def use_source(self, split: str, source: Source) -> None:
+        """Read this in place of what the user gave for the split. Its rows must not have been asked for yet."""
+        self._sources[split] = source
+
+    def published_size(self) -> Size | None:
+        """Of the training data, where that is known without reading it."""
+        return None
 
     def rows(self, split: str) -> Rows:
         """The rows of "train", "validation" or "test"."""
@@ -160,8 +184,8 @@ class RowDataModule(Configurable, LightningDataModule):
 
     def name_of(self, split: str) -> str | None:
         """What tells this split's data from any other: its hub name, or else the digest of its rows."""
-        source = self.origin(split)[1]
-        if isinstance(source, HubSource):
+        serving, source = self.origin(split)
+        if isinstance(source, HubSource) and not (serving == "train" and self.limit):
             return source.protocol_name
         return None if source is None else self.rows(split).digest
 

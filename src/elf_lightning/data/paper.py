@@ -4,6 +4,7 @@ from typing import Any
 
 from elf_lightning.data.format1 import Format1
 from elf_lightning.data.formats import Format
+from elf_lightning.data.loading import Size
 from elf_lightning.data.modules import Data, PairDataModule, TextDataModule
 
 _OPENWEBTEXT = "Skylion007/openwebtext:plain_text@79d93d786212f7344586290adb811d4ae6a1762c"
@@ -35,6 +36,11 @@ class OpenWebText(TextDataModule):
         is_the_papers = isinstance(name, str) and name.startswith(_OPENWEBTEXT.partition(":")[0])
         return Format1() if is_the_papers and not self.tokenizer.is_lossless else super().rules(split)
 
+    def published_size(self) -> Size | None:
+        """The paper's five epochs are 95,085 steps of 512 rows, and 45.2 billion tokens."""
+        is_the_papers = self.names["train"] == _OPENWEBTEXT and self.layout.length == 1024 and not self.limit
+        return Size(19_017 * 512, 9.04e9) if is_the_papers else None
+
 
 class WMT14(PairDataModule):
     """WMT14 German to English, in rows of 128 tokens with a source of at most 64."""
@@ -54,6 +60,10 @@ class WMT14(PairDataModule):
     ) -> None:
         super().__init__(**_named_arguments(locals()), **kwargs)
 
+    def published_size(self) -> Size | None:
+        """The paper's epoch is 8,806 steps of 512 rows."""
+        return Size(8_806 * 512) if self.names["train"] == _WMT14 and not self.limit else None
+
 
 class XSum(PairDataModule):
     """XSum's articles and their summaries, in rows of 1,088 tokens with a source of at most 1,024."""
@@ -72,3 +82,7 @@ class XSum(PairDataModule):
         **kwargs: Any,
     ) -> None:
         super().__init__(**_named_arguments(locals()), **kwargs)
+
+    def published_size(self) -> Size | None:
+        """The paper's epoch is 398 steps of 512 rows."""
+        return Size(398 * 512) if self.names["train"] == _XSUM and not self.limit else None

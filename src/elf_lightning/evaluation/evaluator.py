@@ -99,7 +99,7 @@ class Evaluator:
         if self.examples.real and not self.examples.pairs:
             _write(folder / REAL, [{"text": text} for text in self.examples.real])
         if is_compiled(self.pipeline.network):  # one batch beforehand, so that no sampler's seconds hold compilation
-            gather_or_raise(lambda: bool(next(self._batches(self.samplers[0], self.seeds[0]), None)))
+            gather_or_raise(lambda: bool(next(self.batches(self.samplers[0], self.seeds[0]), None)))
         usual = real.figures or ({"entropy": OWT_ENTROPY} if paper_task(self.protocol) else {})
         total = len(_own_part(self.examples.count)) * len(self.samplers) * len(self.seeds)
         rank, points = rank_and_count()[0], []
@@ -126,7 +126,7 @@ class Evaluator:
             fingerprint,
         )
 
-    def _batches(self, sampler: BaseSampler, seed: int) -> Iterator[list[Sample]]:
+    def batches(self, sampler: BaseSampler, seed: int) -> Iterator[list[Sample]]:
         """This rank's share of the samples."""
         indices = _own_part(self.examples.count)
         sources = self.examples.sources(indices)
@@ -141,7 +141,7 @@ class Evaluator:
             unfinished.parent.mkdir(parents=True, exist_ok=True)
             records, passes, started = [], 0.0, time.perf_counter()
             with unfinished.open("w", encoding="utf-8") as lines:
-                for batch in self._batches(sampler, seed):
+                for batch in self.batches(sampler, seed):
                     for sample in batch:
                         passes += sample.passes
                         records.append(self.examples.record(sample))

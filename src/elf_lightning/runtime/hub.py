@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from huggingface_hub import constants, errors, set_client_factory
+from huggingface_hub import constants, errors, set_client_factory, try_to_load_from_cache
 from huggingface_hub.utils import _http, http_backoff
 
 Loaded = TypeVar("Loaded")
@@ -31,6 +31,13 @@ def load_from_hub(load: Callable[..., Loaded], name: str, **options: Any) -> Loa
                 raise
             outage = error
     raise ConnectionError(f"the hub is out of reach, and its cache has no copy. {outage}") from outage
+
+
+def is_downloaded(name: str) -> bool:
+    """Whether a model is on this machine. What is no hub name counts as here, so that loading it names the fault."""
+    with suppress(errors.HFValidationError):
+        return Path(name).exists() or isinstance(try_to_load_from_cache(name, "config.json"), str)
+    return True
 
 
 def limit_waiting() -> None:

@@ -43,21 +43,16 @@ def distil(job: Job) -> Iterator[tuple[Path, list[Report]]]:
         method = experiment.distill
         assert original is not None and method is not None
         plan = method.plan(experiment.model.family)
-        changes = [_settings_of(round, method, experiment, is_first=round is plan[0]) for round in plan]
-        folders = [root / f"steps-{round.steps}" for round in plan]
+        folders = [_folder_of(root, round) for round in plan]
 
         def stage_of(number: int, teacher: Weights) -> Stage:
-            stage = Stage(experiment.changed(changes[number]), folders[number])
             before = folders[:number] if method.carries_optimizer else []
             carried = sum(load_weights(folder).description.step for folder in before)
-            model, round = stage.model, plan[number]
-            model.learn_from(DistillationRound(model.family, method, round, teacher, folders[number], carried))
-            if round.original_share:
-                model.average = AnchoredAverage(original.tensors, round.original_share)
-            return stage
+            return round_stage(experiment, root, number, original, teacher, carried)
 
         def teacher_stage() -> Stage:
-            return Stage(experiment.changed(changes[0], {"evaluation": {"paper_system": None}}), root / "teacher")
+            changes = _settings_of(plan[0], method, experiment, is_first=True)
+            return Stage(experiment.changed(changes, {"evaluation": {"paper_system": None}}), root / "teacher")
 
         def teacher_of(number: int) -> Weights:
             is_last_student = number and method.learns_from_last_student
@@ -100,6 +95,24 @@ def distil(job: Job) -> Iterator[tuple[Path, list[Report]]]:
             yield folders[number], reports
         if is_first_process():
             name_last_student(folders[-1])
+
+
+def round_stage(
+    experiment: Experiment, root: Path, number: int, original: Weights, teacher: Weights, carried_steps: int = 0
+) -> Stage:
+    """`original` is the first round's teacher, and `teacher` this round's."""
+    method = experiment.distill
+    assert method is not None
+    round = method.plan(experiment.model.family)[number]
+    stage = Stage(experiment.changed(_settings_of(round, method, experiment, number == 0)), _folder_of(root, round))
+    stage.model.learn_from(DistillationRound(stage.model.family, method, round, teacher, stage.folder, carried_steps))
+    if round.original_share:
+        stage.model.average = AnchoredAverage(original.tensors, round.original_share)
+    return stage
+
+
+def _folder_of(root: Path, round: Round) -> Path:
+    return root / f"steps-{round.steps}"
 
 
 def _settings_of(round: Round, method: Rounds, experiment: Experiment, is_first: bool) -> Settings:

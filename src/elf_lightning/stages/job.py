@@ -27,6 +27,7 @@ class Job:
 
     Attributes:
         command: The name of the `elf` command.
+        dry_run: Whether it is only to be planned.
     """
 
     configs: Sequence[str] = ()
@@ -35,6 +36,7 @@ class Job:
     ckpt_path: str | None = None
     raw_weights: bool = False
     command: str = "validate"
+    dry_run: bool = False
 
     def __post_init__(self) -> None:
         require(not (self.weights and self.ckpt_path), "Give either --weights or --ckpt_path, not both.")
@@ -86,7 +88,7 @@ class Job:
         # A file of sources goes with its file of targets, and other training data not with the old validation data.
         stale = [name for split in SPLITS if changed & (pair := {split, f"{split}_targets"}) for name in pair]
         if self.weights and "train" in changed:
-            stale += [f"{split}{suffix}" for split in SPLITS for suffix in ("", "_targets")]
+            stale += [f"{split}{suffix}" for split in SPLITS for suffix in ("", "_targets")] + ["limit"]
         stored = merge(stored, {"data": {name: None for name in stale if name in data}})
         if self.fine_tunes:
             # A fine-tuning run is short, so the paper's constant EMA decay would hide it. Nor is it the paper's system.

@@ -20,6 +20,7 @@ from elf_lightning.stages.experiment import Experiment
 from elf_lightning.stages.folders import is_first_process
 from elf_lightning.stages.resuming import Resume, find_resume
 from elf_lightning.stages.trainers import make_trainer
+from elf_lightning.training.cost import parameters_of
 from elf_lightning.training.requirements import require_a_row_for_each_rank, require_fit_for_a_command
 from elf_lightning.weights import checkpoints
 from elf_lightning.weights.model import Weights
@@ -92,7 +93,7 @@ class Stage:
             reached = " and ".join(flag for flag, steps in self.limits.items() if steps <= done)
             self._finish(resume, "" if is_final else f" Raise {reached} to go on.")
             return
-        steps, weights = self.steps, sum(p.numel() for p in self.model.network.parameters())
+        steps, weights = self.steps, parameters_of(self.model.network)
         self.generation.check(self.model)
         if is_first_process():
             (self.folder / checkpoints.FOLDER).mkdir(parents=True, exist_ok=True)

@@ -21,7 +21,7 @@ def train(job: Job) -> Stage:
             if checkpoints.latest(folder / checkpoints.FOLDER) is None:  # once the second has begun, the first is final
                 stage.generation.load_judge(experiment.data.layout.has_source)  # a bad one should not wait
                 with owning(first):
-                    Stage(_first_stage(experiment), first).fit()
+                    Stage(first_stage_of(experiment), first).fit()
                 if family.pretraining:  # from here on, the checkpoints carry what it needs of them
                     family.build_on(load_weights(first).tensors)
             start = load_weights(first) if first.exists() and not family.pretraining else None
@@ -29,7 +29,7 @@ def train(job: Job) -> Stage:
     return stage
 
 
-def _first_stage(experiment: Experiment) -> Experiment:
+def first_stage_of(experiment: Experiment) -> Experiment:
     changes = merge({"first_stage": None, "evaluation": {"num_samples": 0}}, experiment.first_stage or {})
     settings, family = experiment.settings, experiment.model.family
     if family.pretraining:  # another family shares the module's settings, such as the optimizer, and none of this one's

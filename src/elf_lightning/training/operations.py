@@ -23,9 +23,14 @@ STEPS_PER_COUNT = 500
 _MOST_POSITIONS = 16384
 
 
+def counted_rows(batch_size: int, length: int) -> int:
+    """A multiple of ten, which holds evenly spread shares exactly."""
+    return 10 * max(1, min(batch_size, _MOST_POSITIONS // length) // 10)
+
+
 def rows_to_count(rows: Rows, batch_size: int, seed: int, step: int) -> Batch:
-    """About the rows of that step. Their number is a multiple of ten, which holds evenly spread shares exactly."""
-    count = 10 * max(1, min(batch_size, _MOST_POSITIONS // rows.layout.length) // 10)
+    """About the rows of that step."""
+    count = counted_rows(batch_size, rows.layout.length)
     index = np.resize(rows_at(step, len(rows), batch_size, seed), count)
     return rows.batch(index, step * batch_size + np.arange(count))
 

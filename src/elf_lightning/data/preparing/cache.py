@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from tqdm import tqdm
 
 from elf_lightning.data.preparing.encoding import Encoder
 from elf_lightning.data.preparing.writing import PROGRESS, Writer
+from elf_lightning.data.reading.sources import Example
 from elf_lightning.data.rows import is_whole
 from elf_lightning.runtime.atomic import publish_folder
 from elf_lightning.runtime.errors import require
@@ -24,14 +26,18 @@ def cache_root(stated: str | None) -> Path:
 
 @dataclass(frozen=True)
 class CacheEntry:
-    """Up to `hold_out` last examples are held out. None holds out all, for a split to score on."""
+    """Up to `hold_out` last examples are held out. None holds out all, for a split to score on.
+
+    With a `limit`, the source ends after so many examples.
+    """
 
     root: Path
     encoder: Encoder
     hold_out: int | None
+    limit: int | None = None
 
     def folder(self) -> Path:
-        key = json.dumps([*self.encoder.fingerprint(), self.hold_out])
+        key = json.dumps([*self.encoder.fingerprint(), self.hold_out, *filter(None, [self.limit])])
         return self.root / hashlib.sha256(key.encode()).hexdigest()[:24]
 
     def prepare(self, workers: int | None) -> Path:
@@ -58,11 +64,23 @@ class CacheEntry:
                 if number:  # so a source of one shard leaves nothing behind
                     writer.save_progress()
                     rank_zero_info(f"{source.name}: file {done + number:,} is prepared.")
-                with tqdm(shard, title, unit=" examples", delay=0.5, disable=None) as bar:
+                examples = shard if self.limit is None else _first(self.limit - writer.progress.examples, shard)
+                with tqdm(examples, title, unit=" examples", delay=0.5, disable=None) as bar:
                     writer.write_shard(self.encoder.encode(bar, workers))
+                if writer.progress.examples == self.limit:
+                    break
             require(self.folder() == folder, f"{source.name} changed while it was being read.")
             writer.finish()
             publish_folder(scratch, folder)
         finally:
             if not (scratch / PROGRESS).exists():
                 shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _first(count: int, examples: Iterator[Example]) -> Iterator[Example]:
+    """Blank and flawed examples do not count. Nothing after the last one is read."""
+    for example in examples:
+        yield example
+        count -= bool(example.ids or example.target.strip()) and not example.flaw
+        if count <= 0:
+            return

@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
+from elf_lightning.core.family import CacheFilling
 from elf_lightning.core.network import FROZEN
 from elf_lightning.data.rows import Rows
 from elf_lightning.families.common.embedding_cache import EmbeddingCache
@@ -80,6 +81,12 @@ class UsesEmbedder:
 
     def flops_to_prepare(self) -> float:
         return self.cache.flops() if self.cache else 0.0
+
+    def cache_filling(self) -> CacheFilling:
+        return self.cache.filling() if self.cache else CacheFilling()
+
+    def skip_measuring(self) -> None:
+        self.embedder.statistics = self.embedder.statistics or (0.0, 1.0)
 
     def progress_note(self) -> str:
         filled = self.cache.filled if self.cache else 1.0

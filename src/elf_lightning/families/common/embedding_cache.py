@@ -1,5 +1,6 @@
 """Keeping the embeddings of a small corpus, where the encoder would cost more than the network that is trained."""
 
+import time
 from dataclasses import dataclass, replace
 from itertools import accumulate, takewhile
 from weakref import WeakValueDictionary
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from elf_lightning.core.batch import Batch, rows_where, to_device
+from elf_lightning.core.family import CacheFilling
 from elf_lightning.core.prompts import with_prompts
 from elf_lightning.data.order import epoch_order
 from elf_lightning.data.rows import Rows
@@ -54,6 +56,7 @@ class EmbeddingCache:
         self.lengths = np.diff([0, *takewhile(lambda end: end <= positions, accumulate(lengths))])
         self.capacity = len(self.lengths)
         self._chunks: dict[int, Tensor] = {}
+        self._seconds = 0.0
         self._prompts: Prompts | None = None
         self._order = self._places = np.empty(0, np.int64)
 
@@ -67,6 +70,10 @@ class EmbeddingCache:
     def filled(self) -> float:
         """The share of its rows that are embedded already."""
         return min(1.0, len(self._chunks) * _CHUNK / self.capacity) if self.capacity else 1.0
+
+    def filling(self) -> CacheFilling:
+        total, held = int(self.lengths.sum()), sum(chunk.shape[:2].numel() for chunk in self._chunks.values())
+        return CacheFilling(self._seconds, held / max(1, total), 2 * self.width * total / 1e9, not self.skips_fill)
 
     def flops(self) -> float:
         """The operations that fill it."""
@@ -95,8 +102,10 @@ class EmbeddingCache:
 
     def _chunk(self, network: EmbeddedNetwork, number: int, prompts: Prompts) -> Tensor:
         if number not in self._chunks:
+            started = time.perf_counter()
             rows = prompts(self.rows.batch(self._order[number * _CHUNK : (number + 1) * _CHUNK]))
             self._chunks[number] = self.embedder(network, without_fill(rows) if self.skips_fill else rows).half().cpu()
+            self._seconds += time.perf_counter() - started
         return self._chunks[number]
 
 

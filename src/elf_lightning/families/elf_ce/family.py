@@ -75,6 +75,10 @@ class ELFCEFamily(UsesEmbedder, Family[ELFCENetwork, ELFCESampler]):
             self.room = Room.measure(rows)
             measure_table(network, rows, self.table_tokens, partial(self._embed_for_training, network))
 
+    def skip_measuring(self) -> None:
+        super().skip_measuring()
+        self.table_tokens = 0
+
     def measured(self) -> list[float]:
         return [*self.room, *super().measured()]
 
