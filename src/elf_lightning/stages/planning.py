@@ -15,7 +15,8 @@ from elf_lightning.weights.loader import load_weights
 
 def plan_training(job: Job) -> Plan:
     """Of `train(job)`."""
-    start_up, plans = time.process_time(), []
+    start_up = time.process_time()  # the imports, which one thread does
+    plans: list[Plan] = []
     start, checkpoint = (None, job.model) if job.ckpt_path else (job.model, None)
     stage = Stage(job.experiment(), job.folder)
     family, (resume, _) = stage.model.family, stage.resume(checkpoint)
@@ -35,7 +36,8 @@ def plan_training(job: Job) -> Plan:
 
 def plan_distillation(job: Job) -> Plan:
     """Of `distil(job)`. The first teacher stands for each round's teacher and student."""
-    start_up, plans = time.process_time(), []
+    start_up = time.process_time()  # the imports, which one thread does
+    plans: list[Plan] = []
     experiment, teacher = job.experiment(), job.model
     assert experiment.distill is not None and teacher is not None
     stages: list[Stage] = []

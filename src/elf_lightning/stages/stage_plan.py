@@ -63,7 +63,7 @@ class _Costs(NamedTuple):
     evaluation: float
     gigabytes: float | None
     once: float = 0.0
-    count: float = 0.0
+    counting: float = 0.0
     validation: float = 0.0
 
 
@@ -131,7 +131,7 @@ class StagePlanner:
             operations += self.model.family.flops_to_prepare() * (self.done == 0)
             evaluations = self._times_due(self.stage.generation.every_n_steps, but_last=True) + 1 + scores_teacher
             seconds = costs.once + steps * costs.step + evaluations * costs.evaluation if steps else 0.0
-            seconds += self._times_due(STEPS_PER_COUNT, but_last=True) * costs.count
+            seconds += self._times_due(STEPS_PER_COUNT, but_last=True) * costs.counting
             seconds += self._times_due(self.options["val_check_interval"]) * costs.validation
         basis: Any = "measured" if fits else "counted"
         return Plan(
@@ -171,7 +171,7 @@ class StagePlanner:
     def _settle_steps(self) -> None:
         """The model must have met its data, since a budget of operations is spent by their count."""
         limits = self.stage.limits
-        if "train" in self.hub_sets and limits.pop("--trainer.max_epochs", None) and self.size:
+        if "train" in self.hub_sets and limits.pop("--trainer.max_epochs", 0) and self.size:
             limits["--trainer.max_epochs"] = self.options["max_epochs"] * (self.size.rows // self.batch_size)
         self.steps_left = max(0, min(limits.values()) - self.done) if limits else None
 
@@ -221,7 +221,7 @@ class StagePlanner:
             evaluation=self._samples * rehearsal.sample + judged * rehearsal.judging,
             gigabytes=gigabytes,
             once=once,
-            count=count,
+            counting=count,
             validation=rehearsal.validation * loss_rows / rehearsed_loss_rows,
         )
 
