@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from elf_lightning.training import newton_schulz
-from elf_lightning.training.optimizers import AdamW, Muon, normalise_gradients
+from elf_lightning.training.optimizers import AdamW, Muon, MuonW, normalise_gradients
 from elf_lightning.training.schedule import Schedule
 from tests.recorded import error, recorded
 
@@ -18,6 +18,16 @@ def test_muon_takes_the_authors_steps():
         optimizer.step()
         for name, weight in weights.items():
             assert error(weight - before[name], values[f"after/{name}"][step] - before[name]) < 1e-4, (name, step)
+
+
+@pytest.mark.parametrize("shape", [(12, 40), (40, 12)])
+def test_muonw_takes_the_step_of_torchs_muon(shape):
+    start, gradient = torch.randn(2, *shape)
+    ours, theirs = start.clone(), start.clone()
+    ours.grad, theirs.grad = gradient.clone(), gradient.clone()
+    MuonW([("matrix", ours)], lr=0.1, weight_decay=0.2).step()
+    torch.optim.Muon([theirs], lr=0.1, weight_decay=0.2, adjust_lr_fn="match_rms_adamw").step()
+    assert error(ours - start, theirs - start) < 0.05  # torch iterates in bf16
 
 
 def as_printed(u):

@@ -75,6 +75,8 @@ class Muon(GuardedOptimizer):
         adam_for_unembedding: Train the unembedding with Adam, which suits short runs. The paper uses Muon.
     """
 
+    adam_beta2, weight_decay = 0.999, 0.0
+
     def __init__(
         self,
         params: NamedParameters,
@@ -97,7 +99,7 @@ class Muon(GuardedOptimizer):
             else:
                 others.append(parameter)
         if others:
-            self.adam(others, self._nesterov(others, 0.9, n), 0.999, n, lr * group["adam_ratio"])
+            self.adam(others, self._nesterov(others, 0.9, n), self.adam_beta2, n, lr * group["adam_ratio"])
 
         ranks = rank_and_count()[1]
         for (fan_out, fan_in), alike in matrices.items():
@@ -105,15 +107,45 @@ class Muon(GuardedOptimizer):
             for start in range(0, len(alike), size):
                 parameters = alike[start : start + size]
                 steps = map_whole(orthogonalise, torch.stack(self._nesterov(parameters, 0.95, n)), parameters[0])
-                scale = self._taken * (-lr * max(1, fan_out / fan_in) ** 0.5)
+                scale = self._taken * (-lr * self.step_scale(fan_out, fan_in))
                 for parameter, step in zip(parameters, steps, strict=True):
+                    if self.weight_decay:
+                        local(parameter).mul_(1 - lr * self.weight_decay * self._taken)
                     local(parameter).addcmul_(step, scale)
+
+    def step_scale(self, fan_out: int, fan_in: int) -> float:
+        return max(1, fan_out / fan_in) ** 0.5
 
     def _nesterov(self, parameters: list[Tensor], beta: float, n: int) -> list[Tensor]:
         """u = β·m / (1 − β^(n+1)) + (1 − β)·g / (1 − β^n)."""
         directions = torch._foreach_mul(self.moments("momentum", parameters, beta), beta / (1 - beta ** (n + 1)))
         torch._foreach_add_(directions, _gradients(parameters), alpha=(1 - beta) / (1 - beta**n))
         return list(directions)
+
+
+class MuonW(Muon):
+    """ReLF's Muon: its matrices decay, and their steps are about as large as Adam's, so that one rate serves both.
+
+    Args:
+        weight_decay: Decoupled weight decay of the matrices that Muon trains.
+    """
+
+    adam_beta2 = 0.99
+
+    def __init__(
+        self,
+        params: NamedParameters,
+        lr: float = 3e-4,
+        adam_lr: float | None = None,
+        adam_for_unembedding: bool = True,
+        weight_decay: float = 0.02,
+    ) -> None:
+        require_at_least(0, weight_decay=weight_decay)
+        super().__init__(params, lr, adam_lr, adam_for_unembedding)
+        self.weight_decay = weight_decay
+
+    def step_scale(self, fan_out: int, fan_in: int) -> float:
+        return 0.2 * max(fan_out, fan_in) ** 0.5
 
 
 class AdamW(GuardedOptimizer):
