@@ -14,7 +14,7 @@ from elf_lightning.data.layout import Layout
 from elf_lightning.runtime.atomic import publish_folder
 from elf_lightning.runtime.errors import require
 from elf_lightning.settings.command import TRAINER_SETTINGS
-from elf_lightning.settings.mappings import Settings, leaves, lookup, merge, select, without
+from elf_lightning.settings.mappings import Settings, leaves, lookup, merge, select, without, without
 from elf_lightning.settings.slots import describe
 from elf_lightning.weights.description import Description, without_own_metrics
 from elf_lightning.weights.model import Weights, settings_of
@@ -58,6 +58,8 @@ def _shareable(settings: Settings) -> Settings:
         name: None for name, value in shared["data"].items() if isinstance(value, str) and not name.endswith(public)
     }
     private |= {name: None for name in ("train", "validation", "test") if isinstance(shared["data"].get(name), list)}
+    if _is_path(lookup(shared, "evaluation.fidelity_judge")):
+        shared = without(shared, "evaluation.fidelity", "evaluation.fidelity_judge")
     judge = {"judge": None} if _is_path(lookup(shared, "evaluation.judge")) else {}
     return without_own_metrics(merge(shared, {"data": private, "evaluation": judge}))
 

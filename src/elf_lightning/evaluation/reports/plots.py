@@ -16,12 +16,12 @@ from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
-from elf_lightning.evaluation.metrics.scores import title
+from elf_lightning.evaluation.metrics.scores import FIDELITY, title
 from elf_lightning.evaluation.reports.frontier import cost_curves, swept_curves
 from elf_lightning.evaluation.reports.label_placement import Label, place_labels
 from elf_lightning.evaluation.reports.published import paper_task, published, tokenizer_of
 from elf_lightning.evaluation.reports.report import Point, Report, label
-from elf_lightning.evaluation.reports.tables import overlap_notes, spread_notes
+from elf_lightning.evaluation.reports.tables import fidelity_notes, overlap_notes, spread_notes
 from elf_lightning.runtime.atomic import replacing
 
 _NAMES = ("frontier", "quality", "steps", "passes", "seconds")
@@ -50,7 +50,7 @@ def draw(reports: Sequence[Report]) -> dict[str, Figure]:
         sampled = [report for report in reports if report.points[0].sampler]
         if len({report.family for report in sampled}) == 1 and "steps" in sampled[0].points[0].sampler:
             figures["steps"] = _against(reports, "steps")
-        if len(reports) > 1:
+        if len(reports) > 1 or protocol.fidelity_judge:
             figures["passes"] = _against(reports, "passes")
         figures["seconds"] = _against(reports, "seconds_per_sample")
     return figures
@@ -101,17 +101,20 @@ def _frontier(reports: Sequence[Report]) -> Figure:
 
 
 def _against(reports: Sequence[Report], x: str) -> Figure:
-    """Two panels, so that quality is never seen without its entropy."""
-    figure = Figure(figsize=(_WIDTH, 3.2), dpi=_DPI, layout="constrained")
-    panels = figure.subplots(1, 2)
-    for axes, y in zip(panels, (reports[0].quality, reports[0].entropy), strict=True):
+    """Two panels, so that quality is never seen without its entropy. Fidelity has two more below them."""
+    names = [reports[0].quality, reports[0].entropy]
+    if fidelity_notes(reports):
+        names = ["bleu" if names[0] in FIDELITY else names[0], names[1], *FIDELITY]
+    figure = Figure(figsize=(_WIDTH, 0.6 + 1.3 * len(names)), dpi=_DPI, layout="constrained")
+    panels = list(figure.subplots(len(names) // 2, 2).flat)
+    for axes, y in zip(panels, names, strict=True):
         _curves(axes, reports, x, y)
-        if y in reports[0].real:
-            axes.axhline(reports[0].real[y], color="black", linestyle=":", label="held-out real text")
+        if real := next((report.real for report in reports if y in report.real), None):
+            axes.axhline(real[y], color="black", linestyle=":", label="held-out real text")
         if x in ("steps", "passes"):
             _published(axes, reports, x, y)
         axes.set_xlabel(_AXES.get(x, title(x)), parse_math=False)
-        axes.set_ylabel(title(y), parse_math=False)
+        axes.set_ylabel(title(y) + " (%)" * (y in FIDELITY), parse_math=False)
         _scale(axes, x, y)
     _finish(figure, panels, reports)
     return figure
@@ -204,6 +207,7 @@ def _finish(figure: Figure, panels: Sequence[Axes], reports: Sequence[Report]) -
     counts = " or ".join(f"{count:,}" for count in sorted({report.protocol.samples for report in reports}))
     step = f"Step {reports[0].step:,}: " if len(reports) == 1 else ""
     notes = [note.replace("±", "A bar") for note in spread_notes(reports)] + overlap_notes(reports)
+    notes += fidelity_notes(reports) * (len(panels) > 2)
     heading = [f"{step}{counts} samples a point, rows of {reports[0].protocol.length} tokens"]
     heading += [line for note in notes for line in textwrap.wrap(note, 90)]
     figure.suptitle("\n".join(heading), fontsize=10, parse_math=False)
