@@ -4,4 +4,4 @@ data: {class_path: XSum}
 model:
   schedule: {warmup_steps: 5000}
 sampler: {beams: 1}
-evaluation: {paper_system: AR, every_n_steps: 4000}
+evaluation: {paper_system: AR, every_n_steps: 4000, premise: source}

@@ -5,4 +5,4 @@ model:
   network: {decoder_depth: 3}
   block_size: 8
   schedule: {warmup_steps: 5000}
-evaluation: {paper_system: E2D2, every_n_steps: 4000}
+evaluation: {paper_system: E2D2, every_n_steps: 4000, premise: source}

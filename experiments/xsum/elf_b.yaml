@@ -4,4 +4,4 @@ data: {class_path: XSum}
 model:
   network: {depth: 12, width: 768, heads: 12}
   schedule: {warmup_steps: 5000}
-evaluation: {paper_system: ELF-B, every_n_steps: 4000}
+evaluation: {paper_system: ELF-B, every_n_steps: 4000, premise: source}

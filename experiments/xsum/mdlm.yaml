@@ -4,4 +4,4 @@ data: {class_path: XSum}
 model:
   schedule: {warmup_steps: 5000}
 sampler: {block_size: 32, steps: 32}
-evaluation: {paper_system: MDLM, every_n_steps: 4000}
+evaluation: {paper_system: MDLM, every_n_steps: 4000, premise: source}

@@ -18,9 +18,10 @@ from elf_lightning.evaluation import sweep
 from elf_lightning.evaluation.evaluator import Evaluator
 from elf_lightning.evaluation.examples import Examples, Record
 from elf_lightning.evaluation.metrics.exact_match import require_answers
+from elf_lightning.evaluation.metrics.fidelity import FidelityJudge
 from elf_lightning.evaluation.metrics.judge import Judge
 from elf_lightning.evaluation.metrics.real_text import RealTextReference
-from elf_lightning.evaluation.metrics.scores import GPT2_LARGE, LABELS
+from elf_lightning.evaluation.metrics.scores import FIDELITY, FIDELITY_JUDGE, GPT2_LARGE, LABELS, Premise
 from elf_lightning.evaluation.reports.report import Protocol, Report
 from elf_lightning.evaluation.sweep import Sweep
 from elf_lightning.inference.templates import Template
@@ -32,7 +33,7 @@ from elf_lightning.training.module import LanguageModel, language_model
 from elf_lightning.weights import checkpoints
 from elf_lightning.weights.description import without_own_metrics
 
-_FOR_PAIRS = ("bleu", "bleu_cased", "chrf", "rouge1", "rouge2", "rougeL", "exact_match")
+_FOR_PAIRS = ("bleu", "bleu_cased", "chrf", "rouge1", "rouge2", "rougeL", "exact_match", *FIDELITY)
 _FOR_TEXT = ("mauve", "self_bleu", "copied")
 
 
@@ -61,6 +62,10 @@ class Generation(Configurable, Callback):
         paper_system: The system in the paper's results that `elf test` compares this model with.
         answer: For pairs with one right answer: whether exact_match compares the whole `text`, or its final `number`.
             Candidates then vote on that answer. With the quality exact_match, it is `text` unless you set it.
+        fidelity: For pairs: also give the shares of outputs that are entailed and contradicted. Naming either as the
+            quality turns it on too.
+        premise: What an output should follow from: its `reference`, or its `source`.
+        fidelity_judge: The entailment model behind those two figures, as a hub name or a folder.
     """
 
     def __init__(
@@ -79,6 +84,9 @@ class Generation(Configurable, Callback):
         paper_system: str | None = None,
         prompts: list[str] | None = None,
         answer: AnswerRule | None = None,
+        fidelity: bool = False,
+        premise: Premise = "reference",
+        fidelity_judge: str = FIDELITY_JUDGE,
     ) -> None:
         require_at_least(1, every_n_steps=every_n_steps, test_samples=test_samples, batch_size=batch_size)
         require(seeds and len(set(seeds)) == len(seeds), "evaluation.seeds must hold one or more different seeds.")
@@ -91,9 +99,11 @@ class Generation(Configurable, Callback):
         self.sweeps = {"validation": sweep or {}, "test": test_sweep or {}}
         self._judge_name, self._quality_name, self.paper_system = judge, quality, paper_system
         self.metrics, self.prompt_tokens = metrics or {}, prompt_tokens
-        self.answer = answer_rule(answer, quality)
+        self.answer, self.premise = answer_rule(answer, quality), premise
+        self._fidelity_name = fidelity_judge if fidelity or quality in FIDELITY else None
         self.prompts = {prompt: Template.parse(prompt) for prompt in prompts or ()}
         self.judge: Judge | None = None
+        self.fidelity_judge: FidelityJudge | None = None
         self.report: Report | None = None
         self.shown: list[Record] = []
         self.folder: Path | None = None  # of the latest evaluation
@@ -106,6 +116,8 @@ class Generation(Configurable, Callback):
     def load_judge(self, has_source: bool, split: str = "validation") -> None:
         if self.judge is None and self.counts[split] != 0 and (name := self.judge_name(has_source)):
             self.judge = Judge(name)
+        if self.fidelity_judge is None and self.counts[split] != 0 and has_source and self._fidelity_name:
+            self.fidelity_judge = FidelityJudge(self._fidelity_name)
 
     def check(self, model: LanguageModel) -> None:
         """Fail now on whatever would fail at the first evaluation of a training."""
@@ -132,10 +144,22 @@ class Generation(Configurable, Callback):
             quality in self.metrics and self.metrics[quality].higher_is_better is False,
             self.prompt_tokens,
             self.answer,
+            self._fidelity_name,
+            self.premise if self._fidelity_name else None,
         )
         self.load_judge(layout.has_source, split)
         return Evaluator(
-            model, split, protocol, examples, samplers, self.seeds, self.judge, self.metrics, self.batch_size, _go_on
+            model,
+            split,
+            protocol,
+            examples,
+            samplers,
+            self.seeds,
+            self.judge,
+            self.metrics,
+            self.batch_size,
+            _go_on,
+            self.fidelity_judge,
         )
 
     def samplers(self, model: LanguageModel, split: str) -> list[BaseSampler]:
@@ -150,6 +174,7 @@ class Generation(Configurable, Callback):
         require(has_source or name not in _FOR_PAIRS, f"evaluation.quality {name} needs pairs.")
         require(not has_source or name not in _FOR_TEXT, f"evaluation.quality {name} needs text.")
         require(has_source or not self.answer, "evaluation.answer needs pairs.")
+        require(has_source or not self._fidelity_name, "evaluation.fidelity needs pairs.")
         return name if name != "auto" else "exact_match" if self.answer else "bleu" if has_source else "gen_ppl"
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:

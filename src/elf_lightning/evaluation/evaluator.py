@@ -15,13 +15,16 @@ from elf_lightning.core.ranks import gather_or_raise, rank_and_count, rank_slice
 from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.data.reading import grammar
 from elf_lightning.data.reading.lines import json_line
+from elf_lightning.data.writing_tables import write_table
 from elf_lightning.evaluation.examples import Examples, Record, copy_finder, has_training_rows
 from elf_lightning.evaluation.metrics import scores
 from elf_lightning.evaluation.metrics.exact_match import any_match
+from elf_lightning.evaluation.metrics.fidelity import FidelityJudge
 from elf_lightning.evaluation.metrics.judge import Judge
 from elf_lightning.evaluation.metrics.real_text import RealTextReference
 from elf_lightning.evaluation.metrics.references import against_references
-from elf_lightning.evaluation.metrics.scores import Figures, TextScore
+from elf_lightning.evaluation.metrics.scores import Figures, TextScore, Verdict
+from elf_lightning.evaluation.per_text import OutputRows, per_text
 from elf_lightning.evaluation.reports.formats import scoring_of
 from elf_lightning.evaluation.reports.published import OWT_ENTROPY, paper_task
 from elf_lightning.evaluation.reports.report import Point, Protocol, Report, label_among
@@ -58,6 +61,7 @@ class Evaluator:
     metrics: dict[str, Metric]
     batch_size: int | None
     check: Callable[[], None]
+    fidelity_judge: FidelityJudge | None = None
     shown: dict[str, list[Record]] = field(default_factory=dict)
     signatures: Figures = field(default_factory=dict)
 
@@ -74,6 +78,7 @@ class Evaluator:
             "evaluation.seeds": list(self.seeds),
             "evaluation.paper_outputs": model.layout.paper_outputs,
             "evaluation.judge_files": files_digest(self.protocol.judge),
+            "evaluation.fidelity_judge_files": files_digest(self.protocol.fidelity_judge),
             "evaluation.metric_names": sorted(metrics),
             **{f"evaluation.metrics.{name}": digest(settings) for name, settings in metrics.items()},
         }
@@ -86,7 +91,8 @@ class Evaluator:
         texts, judged = self.examples.real, self._judge(self.examples.real)
         if self.examples.pairs:  # outputs are held against their own references, and not against these as a set
             real = RealTextReference([], [], count=0)
-            real.figures = real.score(texts, judged)
+            verdicts = self._verdicts(self._rows(texts))
+            real.figures = real.score(texts, judged) | (scores.verdict_shares(verdicts) if verdicts else {})
         else:
             copied = copy_finder(self.model.data, self.model.describe().data_digest)
             real = RealTextReference(texts, judged, self.examples.count, copied)
@@ -95,7 +101,7 @@ class Evaluator:
         return real
 
     def run(self, name: str, fingerprint: Fingerprint, real: RealTextReference, folder: Path) -> Report:
-        """Score every sampler with every seed, and write each one's samples to a file in `folder`."""
+        """Score every sampler with every seed, and write each one's samples and their scores to files in `folder`."""
         if self.examples.real and not self.examples.pairs:
             _write(folder / REAL, [{"text": text} for text in self.examples.real])
         if is_compiled(self.pipeline.network):  # one batch beforehand, so that no sampler's seconds hold compilation
@@ -107,11 +113,14 @@ class Evaluator:
             for sampler in self.samplers:
                 label, runs = label_among(asdict(sampler), list(map(asdict, self.samplers))), []
                 for seed in self.seeds:
-                    records, costs = self._sample(sampler, seed, folder / samples_name(label, seed, self.seeds), bar)
-                    runs.append(self._score(records, real) | costs)
+                    file = folder / samples_name(label, seed, self.seeds)
+                    records, costs = self._sample(sampler, seed, file, bar)
+                    runs.append(self._score(records, real, file.with_suffix(".scores.csv")) | costs)
                     self.shown.setdefault(label, records[:8])
                     self.signatures |= {key: text for key, text in runs[-1].items() if isinstance(text, str)}
                 points.append(Point.over_seeds(asdict(sampler), runs, usual, bool(self.protocol.answer)))
+        if self.fidelity_judge:
+            self.fidelity_judge.forget()
         data, described = self.model.data, self.model.describe()
         return Report(
             name,
@@ -157,12 +166,16 @@ class Evaluator:
         unfinished.unlink(missing_ok=True)
         return records, {"passes": sum(passes) / len(records), "seconds_per_sample": sum(seconds) / len(records)}
 
-    def _score(self, records: list[Record], real: RealTextReference) -> Figures:
+    def _score(self, records: list[Record], real: RealTextReference, table: Path) -> Figures:
         texts = [record["generated"] for record in records]
-        judged = self._judge(texts)
+        rows = self._rows(texts)
+        judged, verdicts = self._judge(texts), self._verdicts(rows)
 
         def of_the_whole_set() -> Figures:
+            write_table(table, per_text(rows, judged, verdicts, self.protocol.answer))
             figures = real.score(texts, judged) | self._valid(texts) | self._user_metrics(texts)
+            if self.fidelity_judge and self.protocol.premise:
+                figures |= self.fidelity_judge.figures(verdicts, self.protocol.premise)
             return figures | (self._against_references(records) if self.examples.pairs else {})
 
         return _on_first_rank(of_the_whole_set) | self._continuations(texts)
@@ -175,11 +188,23 @@ class Evaluator:
             figures["any_match"] = any_match(candidates, references, answer)
         return figures
 
+    def _rows(self, texts: list[str]) -> OutputRows:
+        pairs, ids = self.examples.pairs, range(len(texts))
+        return (
+            OutputRows(ids, texts, [self.examples.real], [pair[0] for pair in pairs])
+            if pairs
+            else OutputRows(ids, texts)
+        )
+
+    def _verdicts(self, rows: OutputRows) -> list[Verdict]:
+        judge, premise = self.fidelity_judge, self.protocol.premise
+        return self._in_shares(judge.score, rows.premises(premise), rows.texts) if judge and premise else []
+
     def _judge(self, texts: list[str]) -> list[TextScore | None]:
         return self._in_shares(self.judge.score, texts) if self.judge else []
 
-    def _in_shares(self, score: Callable[..., list[TextScore | None]], *columns: list[str]) -> list[TextScore | None]:
-        """Each rank has the judge score its part of the columns, and all get every score."""
+    def _in_shares(self, score: Callable[..., list[Any]], *columns: list[Any]) -> list[Any]:
+        """Each rank has a judge score its part of the columns, and all get every score."""
         parts = [[column[i] for i in _own_part(len(column))] for column in columns]
         shares = gather_or_raise(lambda: score(*parts, self.pipeline.network.device))
         return [of_text for share in shares for of_text in share]

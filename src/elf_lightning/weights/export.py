@@ -14,7 +14,7 @@ from elf_lightning.data.layout import Layout
 from elf_lightning.runtime.atomic import publish_folder
 from elf_lightning.runtime.errors import require
 from elf_lightning.settings.command import TRAINER_SETTINGS
-from elf_lightning.settings.mappings import Settings, leaves, lookup, merge, select, without, without
+from elf_lightning.settings.mappings import Settings, leaves, lookup, merge, select, without
 from elf_lightning.settings.slots import describe
 from elf_lightning.weights.description import Description, without_own_metrics
 from elf_lightning.weights.model import Weights, settings_of
