@@ -12,6 +12,8 @@ from elf_lightning.evaluation.reports import plots, tables
 from elf_lightning.evaluation.reports.report import Report
 from elf_lightning.runtime.atomic import write_text
 from elf_lightning.runtime.errors import require
+from elf_lightning.settings.classes import name_of
+from elf_lightning.settings.mappings import lookup
 from elf_lightning.settings.recipe import Recipe, find_family
 from elf_lightning.stages.distillation import distil, method_of
 from elf_lightning.stages.job import Job
@@ -44,7 +46,10 @@ def main(command: str, words: Sequence[str]) -> None:
 def flags_of_a_round(job: Job) -> dict[str, str]:
     require(job.weights, "Name the teacher with --weights. The same command continues a stopped distillation.")
     assert job.model is not None
-    method = method_of(find_family(job.model.description.family, Recipe(job.configs, job.flags).parser))
+    recipe = Recipe(job.configs, job.flags)
+    method = method_of(find_family(job.model.description.family, recipe.parser))
+    named = lookup(recipe.stated(), "distill.class_path")
+    method = next((other for other in method.alternatives if name_of(other) == named), method)
     return {f"{section}.{field.name}": f"distill.{field.name}" for section in _SECTIONS for field in fields(method)}
 
 

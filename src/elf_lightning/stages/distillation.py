@@ -51,7 +51,8 @@ def distil(job: Job) -> Iterator[tuple[Path, list[Report]]]:
             return round_stage(experiment, root, number, original, teacher, carried)
 
         def teacher_stage() -> Stage:
-            changes = _settings_of(plan[0], method, experiment, is_first=True)
+            alike = plan[0] if method.teacher_samples_alike else replace(plan[0], settings={})
+            changes = _settings_of(alike, method, experiment, is_first=True)
             return Stage(experiment.changed(changes, {"evaluation": {"paper_system": None}}), root / "teacher")
 
         def teacher_of(number: int) -> Weights:
@@ -82,7 +83,7 @@ def distil(job: Job) -> Iterator[tuple[Path, list[Report]]]:
         stages: list[Stage] = []
         start = original
         for number, round in enumerate(plan):
-            rank_zero_info(f"\nRound {number + 1} of {len(plan)}: a student of {round.steps} steps")
+            rank_zero_info(f"\nRound {number + 1} of {len(plan)}: {round.name or f'a student of {round.steps} steps'}")
             stages = [*stages[-1:], stage_of(number, teacher_of(number))]  # the one before has caches to share
             carried = [_CarryOver(locate(str(folders[number - 1])))] if number and method.carries_optimizer else []
             with owning(folders[number]):
@@ -91,7 +92,7 @@ def distil(job: Job) -> Iterator[tuple[Path, list[Report]]]:
             if report := stages[-1].generation.report:
                 if not reports:
                     reports.append(teacher_stage().evaluate(original, may_reuse=True))
-                reports.append(replace(report, name=f"{round.steps}-step student"))
+                reports.append(replace(report, name=round.name or f"{round.steps}-step student"))
             yield folders[number], reports
         if is_first_process():
             name_last_student(folders[-1])
@@ -112,11 +113,12 @@ def round_stage(
 
 
 def _folder_of(root: Path, round: Round) -> Path:
-    return root / f"steps-{round.steps}"
+    return root / (f"round-{round.name}" if round.name else f"steps-{round.steps}")
 
 
 def _settings_of(round: Round, method: Rounds, experiment: Experiment, is_first: bool) -> Settings:
     """What differs from the experiment as this round trains, samples and stores it."""
+    method = replace(method, **{name: value for name, value in round.defaults.items() if getattr(method, name) is None})
     optimizer = experiment.settings["model"]["optimizer"]
     if method.lr is not None:
         scaled = {"adam_lr": optimizer["adam_lr"] * method.lr / optimizer["lr"]} if optimizer.get("adam_lr") else {}
@@ -125,9 +127,8 @@ def _settings_of(round: Round, method: Rounds, experiment: Experiment, is_first:
     if method.carries_optimizer and not is_first:
         schedule["warmup_steps"] = 0
     evaluation: Settings = {"sweep": method.sweep, "every_n_steps": None, "paper_system": None}
-    system = experiment.evaluation.paper_system
-    if system and round.steps == type(method)().plan(experiment.model.family)[-1].steps:  # the paper's last student
-        evaluation["paper_system"] = method.paper_name(system)
+    if system := experiment.evaluation.paper_system:
+        evaluation["paper_system"] = method.paper_system(system, round, experiment.model.family)
     evaluation |= {} if method.num_samples is None else {"num_samples": method.num_samples}
     evaluation |= {} if method.use_judge else {"judge": None}
     changes = {

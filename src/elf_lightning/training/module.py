@@ -242,7 +242,8 @@ class LanguageModel(EvaluatedModel):
 
     def count_flops_per_row(self, step: int = 0) -> float:
         """The operations of training on a row at that step. It needs no Trainer. Every rank must call this."""
-        batch = rows_to_count(self.data.rows("train"), self.data.batch_size, self.seed, step)
+        whole_steps = self.distillation.method.steps_per_cycle if self.distillation else 0
+        batch = rows_to_count(self.data.rows("train"), self.data.batch_size, self.seed, step, whole_steps)
         network = self._whole_copy({})
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
             return count_flops(partial(self._losses, network, step), batch, self.family.flops_to_prepare() > 0)

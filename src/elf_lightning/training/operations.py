@@ -28,9 +28,9 @@ def counted_rows(batch_size: int, length: int) -> int:
     return 10 * max(1, min(batch_size, _MOST_POSITIONS // length) // 10)
 
 
-def rows_to_count(rows: Rows, batch_size: int, seed: int, step: int) -> Batch:
-    """About the rows of that step."""
-    count = counted_rows(batch_size, rows.layout.length)
+def rows_to_count(rows: Rows, batch_size: int, seed: int, step: int, whole_steps: int = 0) -> Batch:
+    """About the rows of that step, or as many as `whole_steps` hold."""
+    count = whole_steps * batch_size or counted_rows(batch_size, rows.layout.length)
     index = np.resize(rows_at(step, len(rows), batch_size, seed), count)
     return rows.batch(index, step * batch_size + np.arange(count))
 
