@@ -97,6 +97,15 @@ def test_the_recorded_samples(run, momentum, gamma):
     assert torch.equal(tokens, SAMPLE[f"{run}/tokens"])
 
 
+def test_the_grids():
+    network = StandIn(None)
+    assert ReLFSampler(4, early_stop=2).times(network).tolist() == [0, 1 / 8, 2 / 8, 3 / 8]
+    assert ReLFSampler(4, time_shift=3).times(network).tolist() == pytest.approx([i / (12 - 2 * i) for i in range(4)])
+    along, alphas = ReLFSampler(4, time_grid="schedule"), SCHEDULE["alpha_of_u"]
+    close(along.times(network), (alphas / (1 + alphas))[:32:8])
+    close(along.times(network, strength=0.5), (alphas / (1 + alphas))[16:32:4])
+
+
 @pytest.mark.parametrize(
     ("shape", "millions"),
     [({}, 138), ({"depth": 24, "width": 1056, "heads": 11}, 421), ({"depth": 32, "width": 1280, "heads": 20}, 784)],

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from elf_lightning.core.batch import Batch
-from elf_lightning.core.family import Family
+from elf_lightning.core.family import CacheFilling, Family
 from elf_lightning.core.losses import Losses
 from elf_lightning.core.prompts import with_prompts
 from elf_lightning.core.randomness import Rngs
@@ -87,3 +87,6 @@ class ReLFFamily(TokenFlow[ReLFNetwork, ReLFSampler], Family[ReLFNetwork, ReLFSa
 
     def flops_to_prepare(self) -> float:
         return self.pairs.flops() if self.pairs else 0.0
+
+    def cache_filling(self) -> CacheFilling:
+        return self.pairs.filling() if self.pairs else CacheFilling()

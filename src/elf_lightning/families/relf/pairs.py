@@ -5,6 +5,7 @@ so the tokens are kept in the round's folder, where a resume finds them.
 """
 
 import hashlib
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from uuid import uuid4
@@ -14,6 +15,7 @@ import torch
 from torch import Tensor
 
 from elf_lightning.core.batch import Batch
+from elf_lightning.core.family import CacheFilling
 from elf_lightning.core.randomness import Purpose, row_rng
 from elf_lightning.core.ranks import rank_and_count
 from elf_lightning.core.rounds import RoundData
@@ -46,6 +48,7 @@ class TeacherPairs:
         self.folder, self.writer = data.folder / "pairs" / key.hexdigest()[:16], uuid4().hex
         self.record = np.dtype([("number", "<i8"), ("tokens", "<i4", data.rows.layout.length)])
         self.tokens: dict[int, np.ndarray] = {}
+        self.seconds = 0.0
 
     def __call__(self, slots: Tensor) -> tuple[Batch, Tensor]:
         """The rows of these slots with the teacher's tokens, and their (B, L, D) noise."""
@@ -63,6 +66,7 @@ class TeacherPairs:
 
     @torch.no_grad()
     def _make(self, numbers: list[int], given: Batch, noise: Tensor) -> None:
+        started = time.perf_counter()
         (classes,) = write(self.teacher, given, self.sampler, lambda: noise, Extras())
         records = np.empty(len(numbers), self.record)
         records["number"], records["tokens"] = numbers, self.teacher.finished_rows(given, classes).cpu().numpy()
@@ -71,6 +75,7 @@ class TeacherPairs:
         self.folder.mkdir(parents=True, exist_ok=True)
         with (self.folder / f"{rank_and_count()[0]}-{self.writer}.bin").open("ab") as file:
             file.write(records.tobytes())
+        self.seconds += time.perf_counter() - started
 
     def _read(self) -> None:
         """This rank's files come last: another's may hold the same pair, from a batch that rounded otherwise."""
@@ -80,12 +85,15 @@ class TeacherPairs:
                 records = np.memmap(path, self.record, "r", shape=whole).view(np.ndarray)
                 self.tokens.update(zip(records["number"].tolist(), records["tokens"], strict=True))
 
+    def filling(self) -> CacheFilling:
+        gigabytes = self.count * self.record.itemsize / 1e9
+        return CacheFilling(self.seconds, len(self.tokens) / self.count, gigabytes, follows_rows=False)
+
     def flops(self) -> float:
         """The operations that make them all."""
         teacher, length = self.teacher, self.data.rows.layout.length
-        of_blocks = sum(
-            w.numel() for name, w in teacher.blocks.named_parameters() if w.dim() == 2 and "modul" not in name
-        )
+        matrices = (w for name, w in teacher.blocks.named_parameters() if w.dim() == 2 and "modulation" not in name)
+        of_blocks = sum(matrix.numel() for matrix in matrices)
         attention = 2 * length * teacher.width * len(teacher.blocks)
         per_position = of_blocks + attention + teacher.unembedding.weight.numel() + 2 * teacher.table.numel()
         return 2.0 * per_position * length * self.sampler.steps * self.count

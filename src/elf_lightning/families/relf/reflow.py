@@ -63,6 +63,8 @@ class Reflow(Rounds[Any, ReLFNetwork]):
     def losses(
         self, family: Any, student: ReLFNetwork, teacher: ReLFNetwork, round: Round, batch: Batch, seed: int, step: int
     ) -> Losses:
+        if student.device.type == "meta":  # a plan counts a step there, which costs what one on real rows does
+            return family.losses(student, batch, seed, step)
         batch, noise = family.pairs(batch.slot)
         draws = Draws.of(batch, seed, student, family.shape.dropout > 0)
         return relf_losses(student, batch, replace(draws, noise=noise))
