@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from elf_lightning.callbacks.generation import Generation
     from elf_lightning.callbacks.progress import StepProgressBar
     from elf_lightning.callbacks.throughput import Throughput
+    from elf_lightning.data.gsm8k import GSM8K
     from elf_lightning.data.instructions import InstructionDataModule
     from elf_lightning.data.modules import PairDataModule, TextDataModule
     from elf_lightning.data.paper import WMT14, OpenWebText, XSum
@@ -25,6 +26,7 @@ __version__ = "0.3.0"
 __all__ = [
     "ELF",
     "EMA",
+    "GSM8K",
     "WMT14",
     "Checkpoints",
     "ElfError",
@@ -50,6 +52,7 @@ _HOMES = {
     "callbacks.generation": ["Generation"],
     "callbacks.progress": ["StepProgressBar"],
     "callbacks.throughput": ["Throughput"],
+    "data.gsm8k": ["GSM8K"],
     "data.instructions": ["InstructionDataModule"],
     "data.modules": ["PairDataModule", "TextDataModule"],
     "data.paper": ["OpenWebText", "WMT14", "XSum"],

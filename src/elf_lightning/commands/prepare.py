@@ -11,7 +11,7 @@ def main(command: str, words: Sequence[str]) -> None:
     quiet_transformers()
     experiment = job.experiment()
     data, family = experiment.data, experiment.model.family
-    settle_tokenizer(family, data, job.model, may_add_bytes=job.fine_tunes)
+    settle_tokenizer(family, data, job.model, fine_tunes=job.fine_tunes)
     folder = data.prepare_splits()
     family.fetch()
     experiment.evaluation.load_judge(data.layout.has_source)  # so that a job can then run offline

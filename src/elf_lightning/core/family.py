@@ -54,6 +54,8 @@ class Family(Configurable, ABC, Generic[NetworkT, SamplerT]):
     Rounds: ClassVar[type[Rounds] | None] = None
     #: The settings that say what the weights mean. Neither a resume nor fine-tuning may change them.
     defining: ClassVar[tuple[str, ...]] = ("network",)
+    #: Those of them whose part has no effect while it is new. A text model may gain these when it is tuned on pairs.
+    optional_parts: ClassVar[tuple[str, ...]] = ("network.neighbours", "network.restart_positions")
     #: The settings that only training reads. `Pipeline` leaves them out, and so needs none of their classes.
     training_only: ClassVar[tuple[str, ...]] = ()
     #: Whether given positions may lie anywhere in a row. Otherwise they are a prefix.

@@ -10,7 +10,7 @@ from elf_lightning.data.reading.columns import has_columns, pick
 from elf_lightning.data.reading.folders import Listing, list_files
 from elf_lightning.data.reading.lines import aligned_lines, read_documents
 from elf_lightning.data.reading.sources import Example, pair
-from elf_lightning.data.reading.tables import is_table, read_table
+from elf_lightning.data.reading.tables import Records, is_table, read_table
 from elf_lightning.runtime.errors import ElfError, require
 from elf_lightning.runtime.nested import leaves
 from elf_lightning.tokenizer import Tokenizer
@@ -26,11 +26,13 @@ class Format:
     version = 2
     #: Given only training data, the validation and test files beside it are used too.
     finds_splits = True
-    #: Read from a CSV or TSV too, where it has them.
-    optional_columns: Sequence[str] = ()
 
     def listing(self, path: Path, pairs: bool) -> Listing:
         return list_files(path, pairs)
+
+    def records(self, path: Path, columns: Sequence[str]) -> Records:
+        """Stored runs have a row for each header that follows a BOM inside a file, and need it to continue."""
+        return read_table(path, columns, keeps_seams=True)
 
     def lines(self, path: Path) -> Iterator[str]:
         """Of one of two files whose lines belong together."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from elf_lightning.data.formats import Format
@@ -9,6 +10,7 @@ from elf_lightning.data.modules import PairDataModule
 from elf_lightning.data.reading.columns import fold, has_columns, pick
 from elf_lightning.data.reading.conversations import BadConversation
 from elf_lightning.data.reading.sources import Example, pair
+from elf_lightning.data.reading.tables import Records, read_table
 from elf_lightning.data.template import INSTRUCTION, OPTIONAL_COLUMNS, SYSTEM, SourceTemplate
 from elf_lightning.runtime.errors import ElfError, require
 
@@ -18,7 +20,9 @@ class InstructionFormat(Format):
     """Its `columns` are the template's, and last the answer's."""
 
     template: SourceTemplate
-    optional_columns = OPTIONAL_COLUMNS
+
+    def records(self, path: Path, columns: Sequence[str]) -> Records:
+        return read_table(path, columns, optional=OPTIONAL_COLUMNS)
 
     def pair(self, source: str, target: str, source_place: str, target_place: str) -> Example:
         return pair(self.template.question(source), target, source_place, target_place)

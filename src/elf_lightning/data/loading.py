@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from lightning.pytorch import LightningDataModule
 from lightning.pytorch.utilities import rank_zero_info
@@ -67,6 +67,8 @@ class RowDataModule(Configurable, LightningDataModule):
     """
 
     layout: Layout
+    #: The part of a family's `overlays.yaml` that suits this data, beyond the one for text or for pairs.
+    family_part: ClassVar[str] = ""
 
     def __init__(
         self,
@@ -131,7 +133,7 @@ class RowDataModule(Configurable, LightningDataModule):
     def is_prepared(self, split: str) -> bool:
         """False where the split has no data, or would take downloading and tokenising a hub's whole training set."""
         serving, source = self.origin(split)
-        if isinstance(source, HubSource) and serving == "train":
+        if source and source.downloads and serving == "train":
             return is_whole(self._entry(serving, source).folder())
         return source is not None
 
@@ -140,13 +142,13 @@ class RowDataModule(Configurable, LightningDataModule):
         encoder = Encoder(source, self.tokenizer, self.layout, self.rules(split))
         return CacheEntry(cache_root(self.cache_dir), encoder, hold_out, self.limit if split == "train" else None)
 
-    def unprepared_hub_sets(self) -> dict[str, HubSource]:
+    def unprepared_hub_sets(self) -> dict[str, Source]:
         """Of the splits that training reads, those that it would have to download."""
         sources = {split: self.source(split) for split in ("train", "validation")}
         return {
             split: source
             for split, source in sources.items()
-            if isinstance(source, HubSource) and not is_whole(self._entry(split, source).folder())
+            if source and source.downloads and not is_whole(self._entry(split, source).folder())
         }
 
     def use_source(self, split: str, source: Source) -> None:

@@ -24,7 +24,7 @@ def _is_given(data: Data) -> bool:
     return data is not None and not (isinstance(data, str) and not data)
 
 
-def _open(module: RowDataModule, names: dict[str, Data], split: str, columns: list[str]) -> Source | None:
+def open_data(module: RowDataModule, names: dict[str, Data], split: str, columns: list[str]) -> Source | None:
     """Whatever the user named for this split. `columns` is [text] for documents and [source, target] for pairs."""
     format, data = module.rules(split), names[split]
     if not _is_given(data):
@@ -73,7 +73,7 @@ class TextDataModule(RowDataModule):
         self.columns = [str(text_column)]
 
     def open(self, split: str) -> Source | None:
-        return _open(self, self.names, split, self.columns)
+        return open_data(self, self.names, split, self.columns)
 
 
 class PairDataModule(RowDataModule):
@@ -129,7 +129,7 @@ class PairDataModule(RowDataModule):
     def open(self, split: str) -> Source | None:
         sources, targets = self.names[split], self.targets[split]
         if not targets:
-            return _open(self, self.names, split, self.columns)
+            return open_data(self, self.names, split, self.columns)
         if not (isinstance(sources, str | Path) and isinstance(targets, str | Path)):
             raise ElfError(
                 "Targets that are given apart must be a file, as their sources. In a list, give (source, target)."

@@ -12,7 +12,7 @@ _WMT14 = "wmt/wmt14:de-en@b199e406369ec1b7634206d3ded5ba45de2fe696"
 _XSUM = "EdinburghNLP/xsum:default@7d4d486c2f8ef850b1a11aead99b894ff3dd7da9"
 
 
-def _named_arguments(variables: dict[str, Any]) -> dict[str, Any]:
+def named_arguments(variables: dict[str, Any]) -> dict[str, Any]:
     """Of an `__init__` that only gives its base's arguments other defaults, from its `locals()`."""
     return {name: value for name, value in variables.items() if name not in ("self", "kwargs", "__class__")}
 
@@ -58,7 +58,7 @@ class WMT14(PairDataModule):
         lossless: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**_named_arguments(locals()), **kwargs)
+        super().__init__(**named_arguments(locals()), **kwargs)
 
     def published_size(self) -> Size | None:
         """The paper's epoch is 8,806 steps of 512 rows."""
@@ -81,7 +81,7 @@ class XSum(PairDataModule):
         lossless: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**_named_arguments(locals()), **kwargs)
+        super().__init__(**named_arguments(locals()), **kwargs)
 
     def published_size(self) -> Size | None:
         """The paper's epoch is 398 steps of 512 rows."""

@@ -2,14 +2,20 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Set
+from pathlib import Path
 from typing import Any
 
 from elf_lightning.data.layout import Layout
 from elf_lightning.data.reading.conversations import Conversation, is_message
-from elf_lightning.data.template import SourceTemplate, Verbatim
+from elf_lightning.data.reading.tables import arrow_types, read_table
+from elf_lightning.data.reading.texts import TextRows
+from elf_lightning.data.template import OPTIONAL_COLUMNS, SourceTemplate, Verbatim
 from elf_lightning.inference.requests import as_texts
 from elf_lightning.runtime.errors import require
 from elf_lightning.tokenizer import Tokenizer
+
+#: Texts. For a model of instructions, also messages and mappings.
+Sources = str | Mapping[str, Any] | Iterable[Any]
 
 
 def as_sources(given: Any, tokenizer: Tokenizer, layout: Layout) -> list[str]:
@@ -25,10 +31,18 @@ def as_sources(given: Any, tokenizer: Tokenizer, layout: Layout) -> list[str]:
         items = [items] if any(map(is_message, items)) else items
     else:
         items = as_texts(given)
-    return written(((f"Source {number}", item) for number, item in enumerate(items)), tokenizer, layout)
+    return _written(((f"Source {number}", item) for number, item in enumerate(items)), tokenizer, layout)
 
 
-def written(items: Iterable[tuple[str, Any]], tokenizer: Tokenizer, layout: Layout) -> list[str]:
+def read_instructions(table: Path, tokenizer: Tokenizer, layout: Layout) -> TextRows:
+    """The rows of a table that has the template's columns, or messages."""
+    columns = SourceTemplate(layout.template or "").columns
+    records = read_table(table, columns, guarded=True, optional=OPTIONAL_COLUMNS)
+    sources = _written(((f"{table}, {where}", record) for where, record in records), tokenizer, layout)
+    return TextRows(sources, [record for _, record in read_table(table, columns, whole=True)], arrow_types(table))
+
+
+def _written(items: Iterable[tuple[str, Any]], tokenizer: Tokenizer, layout: Layout) -> list[str]:
     """Each item comes after its place, which an error names."""
     template, shortened = SourceTemplate(layout.template or ""), 0
     sources: list[str] = []

@@ -22,13 +22,13 @@ class Layer(NamedTuple):
     """One file's settings.
 
     Attributes:
-        family_part: Names the part of each family's `overlays.yaml` that follows it.
+        family_parts: The parts of each family's `overlays.yaml` that follow it.
         experiment: Its name, if it was found as one that ships. A file that is given by its path is the user's own.
     """
 
     path: Path
     settings: Settings
-    family_part: str | None = None
+    family_parts: Sequence[str] = ()
     experiment: str | None = None
 
     @property
@@ -98,9 +98,10 @@ def read_layers(names: Sequence[str]) -> list[Layer]:
         parents = content.pop("extends", None) or []
         for parent in parents if isinstance(parents, list) else [parents]:
             add(str(parent), path.parent, (*children, path.resolve()))
-        part = content.pop("family_part", None)
-        require(isinstance(part, str | None), f"{path}: `family_part` must be a name, such as tiny.")
-        layers.append(Layer(path, content, part, name if _ships(name) and path == _shipped(name) else None))
+        named = content.pop("family_part", None) or []
+        parts = named if isinstance(named, list) else [named]
+        require(all(isinstance(part, str) for part in parts), f"{path}: `family_part` must be a name, such as tiny.")
+        layers.append(Layer(path, content, parts, name if _ships(name) and path == _shipped(name) else None))
         require(len(layers) <= YAML_FILES, f"`extends` brings in more than {YAML_FILES} files, which is the limit.")
 
     for name in names:

@@ -135,8 +135,7 @@ def _with_family_parts(layers: Sequence[Layer], family: type[Family]) -> Iterato
     path, parts = overlays(family)
     for layer in layers:
         yield layer
-        if layer.family_part in parts:
-            yield Layer(path, parts[layer.family_part or ""] or {})
+        yield from (Layer(path, parts[name] or {}) for name in layer.family_parts if name in parts)
 
 
 def _merged(settings: Settings, layer: Settings) -> Settings:
@@ -151,7 +150,10 @@ def _with_related_data(settings: Settings, name: Any) -> Settings:
     old, new = shipped_class(str(lookup(settings, "data.class_path"))), shipped_class(str(name))
     if not (old and new and (issubclass(new, old) or issubclass(old, new))):
         return settings
-    replaced = inspect.getfullargspec(new).args if issubclass(new, old) else []
+    signature = inspect.getfullargspec(new)
+    replaced = (
+        signature.args + signature.kwonlyargs if issubclass(new, old) else parameters(old).keys() - parameters(new)
+    )
     return settings | {"data": without(settings["data"], *replaced) | {"class_path": name}}
 
 

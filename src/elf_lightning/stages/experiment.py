@@ -27,7 +27,7 @@ from elf_lightning.weights.fingerprint import DATA_FILES, MODEL_FILES
 
 CALLBACKS = {"ema": EMA, "checkpoints": Checkpoints, "evaluation": Generation}
 SECTIONS = ("seed", "model", "data", "sampler", "trainer", *CALLBACKS, "distill", "first_stage")
-_PATHS = (*DATA_FILES, *MODEL_FILES, "data.cache_dir")
+_PATHS = (*DATA_FILES, *MODEL_FILES, "data.more_train", "data.cache_dir")
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from elf_lightning.data.loading import SPLITS
+from elf_lightning.data.loading import SPLITS, RowDataModule
+from elf_lightning.data.modules import PairDataModule
 from elf_lightning.runtime.errors import require
 from elf_lightning.settings.classes import name_of, parameters, shipped_class
 from elf_lightning.settings.command import OF_A_RUN, PORTABLE, Command
@@ -16,6 +17,7 @@ from elf_lightning.settings.recipe import Recipe
 from elf_lightning.settings.slots import arguments
 from elf_lightning.stages.experiment import Experiment, model_classes, with_absolute_paths
 from elf_lightning.stages.folders import command_of
+from elf_lightning.stages.text_to_pairs import inherited_by_pairs
 from elf_lightning.weights import checkpoints
 from elf_lightning.weights.loader import load_weights, locate
 from elf_lightning.weights.model import Weights
@@ -83,6 +85,10 @@ class Job:
         if self.model is None:
             return {}
         stored = select(self.model.description.settings, *(OF_A_RUN if self.ckpt_path else PORTABLE))
+        if self.fine_tunes and not self.model.layout.has_source and self._names_pairs():
+            stored = inherited_by_pairs(
+                stored, model_classes(stored["model"]["class_path"], self._users_recipe.parser)[0]
+            )
         data = stored["data"]
         changed = {name for name, value in self._stated_data(data["class_path"]).items() if value != data.get(name)}
         # A file of sources goes with its file of targets, and other training data not with the old validation data.
@@ -96,6 +102,11 @@ class Job:
         if self.fine_tunes and "train" in changed and "lossless" in data:
             stored = merge(without(stored, "data.format"), {"data": {"lossless": True, "paper_outputs": False}})
         return stored
+
+    def _names_pairs(self) -> bool:
+        data = self._users_recipe.stated().get("data")
+        name = lookup(data, "class_path") if isinstance(data, dict) else data
+        return bool(name) and issubclass(self._users_recipe.parser.find(name, (RowDataModule,), "data"), PairDataModule)
 
     def _stated_data(self, stored_class: str) -> Settings:
         """What the user says of the data. Naming another class, such as WMT14, also names its splits."""

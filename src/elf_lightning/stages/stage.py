@@ -83,7 +83,7 @@ class Stage:
             elsewhere = resume.path.parent.resolve() != (self.folder / checkpoints.FOLDER).resolve()
             self.model.load(resume.weights, resuming=True, in_a_new_folder=elsewhere)
         elif start:
-            self.model.load(start)
+            self.model.start_from(start, self.data.layout)
         self.model.bind_data(self.data, training=True, before_tokenising=self._load_judge_before_long_work)
         if resume:
             resume.check_data(self.data.rows("train").digest)

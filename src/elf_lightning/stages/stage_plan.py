@@ -75,10 +75,10 @@ class StagePlanner:
         self.options, self.batch_size = stage.experiment.trainer_options, stage.data.batch_size
         self.notes = [f"{stage.folder} has taken {done:,} steps. The plan is for the rest."] * bool(done)
         if weights:
-            self.model.load(weights)
-        settle_tokenizer(self.model.family, self.data, weights, may_add_bytes=not self.model.distillation)
+            self.model.start_from(weights, self.data.layout)
+        settle_tokenizer(self.model.family, self.data, weights, fine_tunes=not self.model.distillation)
         self.hub_sets = self.data.unprepared_hub_sets()
-        self.to_download = [source.protocol_name.partition(" ")[0] for source in self.hub_sets.values()]
+        self.to_download = [name for source in self.hub_sets.values() for name in source.downloads]
         self._stand_in_for_downloads()
         rows = self.data.rows("train")  # the run will find them in the cache, so their time is no part of its own
         self.size = self.data.published_size() if "train" in self.hub_sets else Size(len(rows), rows.tokens)

@@ -1,5 +1,7 @@
 """The tokenizer and the network that a run starts from."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -9,12 +11,12 @@ from elf_lightning.core.randomness import seeded
 from elf_lightning.data.loading import RowDataModule
 from elf_lightning.layers.blocks import Stack
 from elf_lightning.runtime.errors import require, require_at_least
-from elf_lightning.settings.mappings import lookup
+from elf_lightning.settings.mappings import leaves, lookup, merge, select
 from elf_lightning.tokenizer import Tokenizer
-from elf_lightning.weights.model import Weights, empty_network
+from elf_lightning.weights.model import Weights, empty_network, settings_of
 
 
-def settle_tokenizer(family: Family, data: RowDataModule, start: Weights | None, may_add_bytes: bool) -> None:
+def settle_tokenizer(family: Family, data: RowDataModule, start: Weights | None, fine_tunes: bool) -> None:
     """Unless the data names a tokenizer, it takes that of the weights, or else the one that the family needs."""
     if start is None:
         if data.tokenizer_name is None and family.tokenizer_name:
@@ -22,13 +24,28 @@ def settle_tokenizer(family: Family, data: RowDataModule, start: Weights | None,
             data.use_tokenizer(stock.lossless() if data.lossless else stock)
         return
     task, wanted = start.layout.task, data.layout.task
-    require(task == wanted, f"{start.name} is a model for {task}, but the experiment is for {wanted}.")
+    require(
+        task == wanted or (fine_tunes and task == "text"),
+        f"{start.name} is a model for {task}, but the experiment is for {wanted}.",
+    )
     if data.tokenizer_name not in (None, lookup(start.description.settings, "data.tokenizer")):
         require(
             start.tokenizer.extends(Tokenizer.load(data.tokenizer_name or "")),
             f"{start.name} was trained with another tokenizer than '{data.tokenizer_name}'.",
         )
-    data.use_tokenizer(start.tokenizer.lossless() if may_add_bytes and data.lossless else start.tokenizer)
+    data.use_tokenizer(start.tokenizer.lossless() if fine_tunes and data.lossless else start.tokenizer)
+
+
+def with_optional_parts(start: Weights, family: Family, seed: int) -> Weights:
+    """These weights, and new ones for each of the family's `optional_parts` that it has and they lack."""
+    stored, wanted = start.description.settings, settings_of(family)
+    added = select(wanted, *(key for key in family.optional_parts if not lookup(stored["model"], key)))
+    if not (start.self_described and any(value for _, value in leaves(added))):
+        return start
+    with seeded(seed):
+        fresh = family.new_network(start.tensors[TOKEN_IDS], start.tokenizer.special).state_dict()
+    description = replace(start.description, settings=merge(stored, {"model": added}))
+    return replace(start, description=description, tensors=fresh | start.tensors)
 
 
 def starting_network(
@@ -39,6 +56,7 @@ def starting_network(
     if loaded is not None:
         token_ids = torch.cat([token_ids, loaded.token_ids.cpu()]).unique()
         if len(token_ids) == len(loaded.token_ids):
+            _measure_spacing(loaded, data)
             return loaded
     shapes = empty_network(family, len(token_ids), data.tokenizer.special)
     require_at_least(1, parameters=sum(weight.numel() for weight in shapes.parameters()))

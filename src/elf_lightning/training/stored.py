@@ -20,7 +20,7 @@ from elf_lightning.data.loading import RowDataModule
 from elf_lightning.runtime.configurable import Configurable
 from elf_lightning.runtime.errors import ElfError, require, require_at_least
 from elf_lightning.settings.classes import name_of, parameters
-from elf_lightning.settings.mappings import Settings, differences, lookup, select, with_init_args, without
+from elf_lightning.settings.mappings import Settings, differences, lookup, merge, select, with_init_args, without
 from elf_lightning.settings.parser import Parser, build
 from elf_lightning.settings.recipe import find_family, overlays
 from elf_lightning.settings.slots import arguments, describe
@@ -31,7 +31,7 @@ from elf_lightning.training.position import place_at_step
 from elf_lightning.training.provenance import Provenance
 from elf_lightning.training.requirements import is_spawning, searches_rate
 from elf_lightning.training.shards import whole
-from elf_lightning.training.start import settle_tokenizer, starting_network
+from elf_lightning.training.start import settle_tokenizer, starting_network, with_optional_parts
 from elf_lightning.weights import checkpoints
 from elf_lightning.weights.description import Description
 from elf_lightning.weights.loader import load_weights, weights_in
@@ -121,7 +121,8 @@ class StoredModel(Configurable, LightningModule):
         """The model's default: the one that it was given, over its family's for the task."""
         if self._sampler and self.provenance.settings:  # an experiment has applied the family's part itself
             return self._sampler
-        usual = lookup(overlays(type(self.family))[1], f"{self.layout.task}.sampler") or {}
+        parts, names = overlays(type(self.family))[1], [self.layout.task, self._data.family_part if self._data else ""]
+        usual = merge({}, *(lookup(parts, f"{name}.sampler") or {} for name in names))
         default = Parser().parse(self.family.Sampler, usual, "sampler").value
         return self._sampler.over(default) if self._sampler else default
 
@@ -133,6 +134,13 @@ class StoredModel(Configurable, LightningModule):
             self.provenance.continue_from(weights, in_a_new_folder)
         else:
             self.provenance.start_from(weights)
+
+    def start_from(self, weights: Weights, layout: Layout) -> None:
+        """Take these weights for a new run on rows of this layout. For another task, the network may grow."""
+        self.load(
+            weights if weights.layout.task == layout.task else with_optional_parts(weights, self.family, self.seed)
+        )
+        self.provenance.start_from(weights)
 
     def learn_from(self, distillation: DistillationRound) -> None:
         """Train by a round of distillation instead of by the family's own loss."""
@@ -146,7 +154,10 @@ class StoredModel(Configurable, LightningModule):
             return
         is_built = self.is_built
         start = self._as_weights() if is_built and self._trains_on_data else self._weights
-        settle_tokenizer(self.family, data, start, may_add_bytes=training and not self.distillation)
+        settle_tokenizer(self.family, data, start, fine_tunes=training and not self.distillation)
+        if start and start.layout.task != data.layout.task:
+            is_for_text = describe(self._sampler, self.family.Sampler) == start.description.settings.get("sampler")
+            self._sampler = None if is_for_text and not self.provenance.settings else self._sampler
         self.family.check(data.tokenizer, data.layout.length)
         before_tokenising()
         if training or (not is_built and data.is_prepared("train")):

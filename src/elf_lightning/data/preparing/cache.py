@@ -67,7 +67,7 @@ class CacheEntry:
                 examples = shard if self.limit is None else _first(self.limit - writer.progress.examples, shard)
                 with tqdm(examples, title, unit=" examples", delay=0.5, disable=None) as bar:
                     writer.write_shard(self.encoder.encode(bar, workers))
-                if writer.progress.examples == self.limit:
+                if self.limit and writer.progress.examples >= self.limit:  # a conversation may give several
                     break
             require(self.folder() == folder, f"{source.name} changed while it was being read.")
             writer.finish()

@@ -23,7 +23,12 @@ class _BrokenQuotes(ElfError):
 
 
 def read_delimited(
-    path: Path, columns: Sequence[str], guarded: bool = False, whole: bool = False, optional: Sequence[str] = ()
+    path: Path,
+    columns: Sequence[str],
+    guarded: bool = False,
+    whole: bool = False,
+    optional: Sequence[str] = (),
+    keeps_seams: bool = False,
 ) -> Iterator[tuple[str, dict[str, str]]]:
     """Yield (where, the wanted cells) for each row. A blank line is a row only where the table has one column.
 
@@ -44,7 +49,10 @@ def read_delimited(
     blank_lines: list[int] = []
     for line, row, typed in _rows(path, header_line, delimiter, quoted):
         cells = [cell.strip() for cell in row]
-        if header_line and cells == header:  # joined files repeat their header
+        unmarked = (
+            cells if keeps_seams else [*(cell.removeprefix("\ufeff").strip('"') for cell in cells[:1]), *cells[1:]]
+        )
+        if header_line and header in (cells, unmarked):  # joined files repeat their header, and its BOM
             continue
         if not any(cells):
             if len(cells) > 1 or width == 1:

@@ -14,7 +14,6 @@ from elf_lightning.data.reading.columns import as_record, checked
 from elf_lightning.data.reading.folders import DATA_SUFFIXES, choose_split, glob_matches, is_glob, split_in
 from elf_lightning.data.reading.lines import require_file, suffix_of
 from elf_lightning.data.reading.sources import Example, Source
-from elf_lightning.data.reading.tables import read_table
 from elf_lightning.runtime.errors import ElfError, first_line, require
 
 
@@ -64,7 +63,7 @@ class LocalFiles(Source):
                 for line, document in self.format.documents(file, whole_file=len(self.files) > 1):
                     yield _as_text(document, "", f"{file}, from line {line}")
             else:
-                for where, record in read_table(file, self.columns, optional=self.format.optional_columns):
+                for where, record in self.format.records(file, self.columns):
                     yield self.format.example(record, self.columns, f"{file}, {where}")
 
 

@@ -40,6 +40,10 @@ class HubSource(Source):
         """The set and its split, and which way round a translation set is read."""
         return f"{self.name}{f':{self.config}' if self.config else ''}#{self.split} {'>'.join(self.columns)}"
 
+    @property
+    def downloads(self) -> list[str]:
+        return [self.protocol_name.partition(" ")[0]]
+
     def fingerprint(self) -> Any:
         return [self.columns, self.name, self.config, self.commit, self.split]
 

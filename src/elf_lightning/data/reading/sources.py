@@ -40,6 +40,11 @@ class Source:
     #: What the user should know about how the data was found, such as the files that were skipped.
     notes: Sequence[str] = ()
 
+    @property
+    def downloads(self) -> list[str]:
+        """The hub sets that reading it downloads."""
+        return []
+
     def fingerprint(self) -> Any:
         raise NotImplementedError
 

@@ -22,7 +22,12 @@ def is_table(path: Path) -> bool:
 
 
 def read_table(
-    path: Path, columns: Sequence[str], guarded: bool = False, whole: bool = False, optional: Sequence[str] = ()
+    path: Path,
+    columns: Sequence[str],
+    guarded: bool = False,
+    whole: bool = False,
+    optional: Sequence[str] = (),
+    keeps_seams: bool = False,
 ) -> Records:
     """Yield (where, record). A file whose name is no table's is read as JSON or CSV, by its first character.
 
@@ -30,6 +35,7 @@ def read_table(
         guarded: In a CSV or TSV, take off the apostrophe before a formula in any column, and not only in `generated`.
         whole: Give every cell as the file has it, to be written again, and not the texts of `columns`.
         optional: Further columns to give, where the file has them.
+        keeps_seams: Take a repeated header for a row if a BOM comes before it.
     """
     suffix = suffix_of(path)
     if suffix == ".parquet":
@@ -40,7 +46,7 @@ def read_table(
             return _read_json_array(path, columns, whole)
         if first == "{" or suffix in JSON_SUFFIXES:
             return _read_json_lines(path, whole)
-    return read_delimited(path, columns, guarded, whole, optional)
+    return read_delimited(path, columns, guarded, whole, optional, keeps_seams)
 
 
 def _parse(text: str, whole: bool) -> Any:

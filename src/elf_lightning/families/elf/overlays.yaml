@@ -11,6 +11,12 @@ pairs:
     objective: {decode_noise_scale: 1.0}
   sampler: {steps: 64, gamma: 0.0, guidance: 1.0, source_guidance: 2.0}
 
+gsm8k:
+  model:
+    embedder: {class_path: T5Encoder, name: Qwen/Qwen3-0.6B-Base, layer: 20}
+    objective: {drop_source_share: 0.0}
+  sampler: {steps: 63, early_stop: 8, guidance: 3.0, source_guidance: 1.0}  # 64 passes
+
 sudoku:
   model:
     embedder: {class_path: GaussianTable, width: 128}  # T5's tokens hold several digits
@@ -61,6 +67,9 @@ smoke:
     teacher_steps: 16
     sweep: {steps: [1, 2]}
   when:
+    GSM8K:
+      model:
+        embedder: {class_path: T5Encoder, name: google-t5/t5-small, layer: null}
     SeparateDecoder:
       model:
         network:

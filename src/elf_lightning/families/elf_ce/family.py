@@ -41,6 +41,7 @@ class ELFCEFamily(UsesEmbedder, Family[ELFCENetwork, ELFCESampler]):
 
     Sampler = ELFCESampler
     defining = ("network", "embedder")
+    optional_parts = (*Family.optional_parts, "network.source_depth")
     training_only = ("objective",)
     width_tensor = "table"
 
