@@ -1,4 +1,4 @@
-"""Time each baseline's training and sampling at ELF-B's size, and AR's decoding against transformers' `generate`.
+"""Time each baseline's training and sampling at ELF-B's size.
 
 Each case runs in a process of its own, as in speed.py. Other flags go to `elf fit`.
 """
@@ -46,25 +46,13 @@ def sample(name: str, case: Case) -> float:
     return median_seconds(lambda: pipeline(num_samples=case["rows"], batch_size=case["rows"], progress=False), case)
 
 
-def generate(case: Case) -> float:
-    """A GPT-2 of AR's depth, width and vocabulary draws as many tokens, with its cache."""
-    from transformers import GPT2Config, GPT2LMHeadModel
-
-    config = GPT2Config(vocab_size=32100, n_positions=case["length"] + 1, bos_token_id=0, eos_token_id=None)
-    model = GPT2LMHeadModel(config).eval()
-    model.to(DEVICE, torch.bfloat16 if DEVICE.type == "cuda" else torch.float32)
-    start = torch.zeros(case["rows"], 1, dtype=torch.long, device=DEVICE)
-    settings = {"do_sample": True, "top_k": 0, "max_new_tokens": case["length"], "attention_mask": start + 1}
-    return median_seconds(lambda: model.generate(start, **settings).tolist(), case)
-
-
 def measure(name: str, case: Case, flags: list[str]) -> dict[str, float]:
     from elf_lightning.training.cost import peak_memory
 
     if case["kind"] == "train":
         seconds = train(case, ["--config", f"baselines/{name}", "--data.lossless", "false", *flags], "text")["seconds"]
     else:
-        seconds = generate(case) if name == "transformers" else sample(name, case)
+        seconds = sample(name, case)
     return {"seconds": seconds, "peak_memory_gb": peak_memory(DEVICE)}
 
 
@@ -80,14 +68,13 @@ def main() -> None:
         return
     for family in options.families:
         for case in map(known.__getitem__, options.only):
-            for name in [family, "transformers"] if (family, case["kind"]) == ("ar", "sample") else [family]:
-                found = last_line([sys.executable, __file__, "--case", json.dumps([name, case]), *flags])
-                print(
-                    f"{name}, {case['kind']}, {case['rows']} rows of {case['length']}: {found['seconds']:.3g} s, "
-                    f"{case['rows'] * case['length'] / found['seconds']:,.0f} positions/s, "
-                    f"{found['peak_memory_gb']:.2f} GB",
-                    flush=True,
-                )
+            figures = last_line([sys.executable, __file__, "--case", json.dumps([family, case]), *flags])
+            print(
+                f"{family}, {case['kind']}, {case['rows']} rows of {case['length']}: {figures['seconds']:.3g} s, "
+                f"{case['rows'] * case['length'] / figures['seconds']:,.0f} positions/s, "
+                f"{figures['peak_memory_gb']:.2f} GB",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

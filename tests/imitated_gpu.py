@@ -1,11 +1,11 @@
 """A second device for machines without one. Its tensors lie in ordinary memory, and answer as CUDA's do.
 
-It raises where CUDA would, and notes each place at which the host would wait. It knows nothing of bf16, compilation or
-kernels.
+It raises where CUDA would, and notes each place at which the host would wait. A graph repeats the operations of its
+capture on the same tensors. It knows nothing of bf16, compilation or kernels.
 """
 
 import traceback
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import pytest
 import torch
@@ -13,6 +13,7 @@ from lightning.pytorch.accelerators import CUDAAccelerator
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
 #: These read values on the host, or have a result whose shape depends on values.
@@ -137,6 +138,24 @@ class ImitatedGpu(TorchFunctionMode):
         self.waits.append(f"{operation} at {caller.f_code.co_filename}:{caller.f_lineno}")
 
 
+class ImitatedGraph(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.operations = []
+
+    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+        result = operation(*arguments, **options or {})
+        self.operations.append((operation, arguments, options or {}, result))
+        return result
+
+    def replay(self):
+        with torch._C.DisableTorchFunction():
+            for operation, arguments, options, result in self.operations:
+                for old, new in zip(tensors_in(result), tensors_in(operation(*arguments, **options)), strict=True):
+                    if old.data_ptr() != new.data_ptr():
+                        old.copy_(new)
+
+
 @contextmanager
 def imitated_gpu():
     """Within this, the device "cuda" and Lightning's accelerator of that name work."""
@@ -158,7 +177,19 @@ def imitated_gpu():
         with gpu:
             return backward(context, *gradients)
 
+    @contextmanager
+    def capture(graph, **_):
+        gpu.waits.append("capture")
+        waits = len(gpu.waits)
+        with graph:
+            yield
+        assert len(gpu.waits) == waits, f"A capture cannot wait: {gpu.waits[waits:]}"
+
     with pytest.MonkeyPatch.context() as patch, gpu:
+        patch.setattr(torch.cuda, "CUDAGraph", ImitatedGraph)
+        patch.setattr(torch.cuda, "graph", capture)
+        patch.setattr("elf_lightning.layers.replay._capture_stream", nullcontext)
+        patch.setattr(torch.cuda, "device", nullcontext)
         patch.setattr(torch, "Generator", Generator)
         patch.setattr(BackwardCFunction, "apply", own_backward)
         answers = {"is_bf16_supported": False, "max_memory_allocated": 0, "get_rng_state": None}

@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from elf_lightning import Pipeline
+from elf_lightning import Pipeline, load_experiment
 from elf_lightning.training.module import LanguageModel
-from tests.families.shipped import FAMILIES, WRITERS, config_for
+from tests.families.shipped import FAMILIES, STORIES, WRITERS, config_for
 from tests.imitated_gpu import imitated_gpu
 from tests.running import NO_SAMPLES, elf, fit, report
 
@@ -64,6 +64,25 @@ def test_a_family_trains_on_text_and_samples_as_on_the_host(name, jobs, waits_in
     prompts = ["the dog ", "a red ca", ""] + ["a <gap:2> tree<end>"] * on_gpu.family.fills_gaps
     for sampler in [{}, *OTHER_SAMPLERS.get(name, [])]:
         assert on_gpu(prompts, sampler=sampler) == on_host(prompts, sampler=sampler)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_sampler_waits_at_most_once_in_eight_tokens(name):
+    experiment = load_experiment(
+        "text", config_for(name), "smoke", settings={"data.train": STORIES * 40, "data.length": 66}
+    )
+    experiment.model.bind_data(experiment.data, training=True)
+    with imitated_gpu() as gpu:
+        pipeline = experiment.model.pipeline().to("cuda")
+        pipeline.network.unembedding.bias.data[pipeline.network.token_ids == 1] = -100  # no EOS
+        for sampler in [{}, *OTHER_SAMPLERS.get(name, [])]:
+            sampler = sampler | {"block_size": 16} if "block_size" in sampler else sampler  # a wait for each
+            samples = pipeline.stream(
+                ["Anna "] * 2, heal=False, sampler=sampler | ({} if name == "AR" else {"steps": 16})
+            )
+            gpu.waits.clear()
+            assert next(samples)[0].passes > 8
+            assert len(gpu.waits) <= 64 / 8, gpu.waits
 
 
 def test_elf_with_its_encoder_and_a_judge_and_all_that_it_takes(jobs, waits_in_steps):

@@ -91,4 +91,4 @@ def test_the_beams_share_the_default_batch(monkeypatch):
         lambda q, *a, **o: rows.append(len(q)) or attend(q, *a, **o),
     )
     writer(["Tom"] * writer.rows_at_a_time, sampler={"temperature": 0, "beams": 4})
-    assert 0.9 * writer.rows_at_a_time < max(rows) <= writer.rows_at_a_time
+    assert 0.9 * writer.rows_at_a_time < 4 * max(rows) <= writer.rows_at_a_time  # a row's cache holds all its beams

@@ -107,8 +107,7 @@ def test_e2d2_reads_with_its_caches_what_it_trains_on():
     network, batch = measured_network(FAMILIES["e2d2"]), s.random_rows(sources=(3, 5))
     x, start, masked = batch.tokens, batch.is_source.sum(1), torch.full((2, 14), 13)
     masks = attention_masks(block_numbers(batch.is_source, 4, from_target=True), batch.is_source)
-    reader, first = Reader(network, start, 14), start[:, None] + torch.arange(4)
-    reader.encode(x[:, :5], torch.arange(5).expand(2, -1), start)
+    reader, first = Reader(network, x, start), start[:, None] + torch.arange(4)
     reader.encode(x.gather(1, first), first, start + 4)
     expected = network(x, masked, *masks, batch.is_source)[torch.arange(2)[:, None], first + 4]
     s.close(reader.decode(masked[:, :4], first + 4, start + 8), expected)

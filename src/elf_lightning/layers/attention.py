@@ -1,7 +1,9 @@
 """Attention, and what it may read besides its own positions."""
 
-from typing import Literal, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -20,12 +22,37 @@ class Memory(NamedTuple):
     positions: Positions
 
 
-class Cache(Protocol):
-    def extend(self, block: nn.Module, k: Tensor, v: Tensor) -> KeysAndValues:
-        """From a pass's own keys and values to all that its queries may read."""
+@dataclass
+class BlockCache:
+    """What one block keeps of earlier passes, and where this pass writes. `caching.KVCache` makes them.
 
-    def preceding(self, layer: nn.Module, x: Tensor, count: int) -> list[Tensor]:
-        """What `layer` was given at each of the `count` positions before those of `x`, in order, and last `x`."""
+    Attributes:
+        keys_and_values: (B, 2, heads, slots, head width).
+        states: (B, slots, width) the inputs of the block's neighbours, if it has any.
+        rows: (B, 1) counting from 0.
+        recent: (B, n, k) for each position of the pass, the slots of its earlier neighbours, and last its own.
+    """
+
+    keys_and_values: Tensor
+    states: Tensor | None
+    rows: Tensor
+    recent: Tensor
+
+    def store(self, k: Tensor, v: Tensor) -> None:
+        self.keys_and_values[self.rows, :, :, self.recent[..., -1]] = torch.stack([k, v], 2)
+
+    def extend(self, k: Tensor, v: Tensor, mask: Mask) -> KeysAndValues:
+        """From a pass's own keys and values to all that its mask covers. A causal pass starts the rows."""
+        self.store(k, v)
+        if isinstance(mask, Tensor):
+            k, v = self.keys_and_values[:, :, :, : mask.shape[2]].transpose(2, 3).unbind(1)
+        return k, v
+
+    def with_neighbours(self, x: Tensor) -> Tensor:
+        """(B, n, k, width) the states at the recent slots, once `x` is stored."""
+        assert self.states is not None
+        self.states[self.rows, self.recent[..., -1]] = x
+        return self.states[self.rows[..., None], self.recent]
 
 
 class Attention(nn.Module):

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from elf_lightning.core.batch import to_device
-from elf_lightning.layers.attention import Attention, Cache, KeysAndValues, Mask, Memory
+from elf_lightning.layers.attention import Attention, BlockCache, KeysAndValues, Mask, Memory
 from elf_lightning.layers.linear import Linear
 from elf_lightning.layers.locality import Locality, Neighbours
-from elf_lightning.layers.positions import Positions
+from elf_lightning.layers.positions import Packing, Positions, used_columns
 from elf_lightning.runtime.errors import require, require_at_least
 
 #: The shift and the scale of a branch's input, and the gate on its output.
@@ -58,7 +58,7 @@ class Block(nn.Module):
         h: Tensor,
         positions: Positions,
         mask: Mask = None,
-        cache: Cache | None = None,
+        cache: BlockCache | None = None,
         memory: Memory | KeysAndValues | None = None,
         condition: tuple[Tensor, ...] = (),
     ) -> Tensor:
@@ -68,7 +68,7 @@ class Block(nn.Module):
                 keys, values = self.read(memory) if isinstance(memory, Memory) else memory
                 k, v = torch.cat([keys, k], 1), torch.cat([values, v], 1)
             if cache is not None:
-                k, v = cache.extend(self, k, v)
+                k, v = cache.extend(k, v, mask)
             return self.attention.output(positions.from_rows(self.attention.attend(q, k, v, mask)), normed)
 
         if self.neighbours is not None:
@@ -149,12 +149,19 @@ class Stack(nn.ModuleList):
             places = self.places(to_device(is_source, device))
         return Positions.at(F.pad(places, (prefix, 0)), self.head_width)
 
+    def pack(self, rows: Tensor, is_used: Tensor, is_source: Tensor) -> tuple[Tensor, Positions]:
+        """The used starts of some rows end to end, and their positions. Both (B, L) masks are on the host."""
+        columns = used_columns(is_used, rows.device)
+        packing = Packing.of(is_used[:, columns], rows.device)
+        places = packing.pack(self.places(to_device(is_source, rows.device))[:, columns])
+        return packing.pack(rows[:, columns]), Positions.at(places, self.head_width, packing)
+
     def forward(
         self,
         h: Tensor,
         positions: Positions | None = None,
         mask: Mask = None,
-        cache: Cache | None = None,
+        caches: list[BlockCache] | None = None,
         memory: Memory | list[KeysAndValues] | None = None,
         condition: tuple[Tensor, ...] = (),
     ) -> Tensor:
@@ -163,6 +170,7 @@ class Stack(nn.ModuleList):
         whole = positions._replace(outputs=None)
         with self.autocast(h.device):
             for number, block in enumerate(self):
+                cache = caches[number] if caches else None
                 of_block = memory[number] if isinstance(memory, list) else memory
                 h = block(h, positions if number == len(self) - 1 else whole, mask, cache, of_block, condition)
         return h

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from elf_lightning.layers.attention import Cache
+from elf_lightning.layers.attention import BlockCache
 from elf_lightning.layers.positions import Positions
 from elf_lightning.runtime.errors import require_within
 
@@ -39,12 +39,11 @@ class Neighbours(nn.Module):
         self.before, self.after = reach, 0 if causal else reach
         self.taps = nn.Parameter(torch.zeros(1, self.before + 1 + self.after, width))  # 3-D, so that Adam trains them
 
-    def forward(self, h: Tensor, positions: Positions, cache: Cache | None) -> Tensor:
+    def forward(self, h: Tensor, positions: Positions, cache: BlockCache | None) -> Tensor:
         normed = positions.to_rows(F.rms_norm(h, h.shape[-1:], eps=1e-6))
-        if cache is None:
-            padded, length = F.pad(normed, (0, 0, self.before, self.after)), normed.shape[1]
-            shifted = [padded[:, start : start + length] for start in range(self.taps.shape[1])]
-        else:
-            shifted = cache.preceding(self, normed, self.before)
+        if cache is not None:
+            return positions.from_rows((self.taps * cache.with_neighbours(normed)).sum(2))
+        padded, length = F.pad(normed, (0, 0, self.before, self.after)), normed.shape[1]
+        shifted = [padded[:, start : start + length] for start in range(self.taps.shape[1])]
         first, *others = (tap * states for tap, states in zip(self.taps.unbind(1), shifted, strict=True))
         return positions.from_rows(sum(others, first))

@@ -9,8 +9,8 @@ from elf_lightning.core.batch import rows_where, to_device
 
 
 def padded_size(size: int, most: int, device: torch.device) -> int:
-    """`size` itself on a CPU. Elsewhere a power of two or `most`, since each new shape has to be planned for."""
-    return min(most, size if device.type == "cpu" else 1 << (size - 1).bit_length())
+    """`size` itself on a CPU. Elsewhere a power of two from 16 on, or `most`: each new shape has to be planned for."""
+    return min(most, size if device.type == "cpu" else max(16, 1 << (size - 1).bit_length()))
 
 
 def used_columns(is_used: Tensor, device: torch.device) -> slice:

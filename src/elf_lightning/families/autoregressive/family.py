@@ -45,7 +45,7 @@ class ARFamily(Family[CausalTransformer, ARSampler]):
 
     def sample(self, network: CausalTransformer, given: Batch, sampler: ARSampler, rngs: Rngs) -> Tensor:
         classes = network.starting_rows(given, network.class_of(network.special.eos))
-        begun = network, classes, to_device(given.is_source.sum(1), network.device), sampler
+        begun = network, classes, given.is_source.sum(1), sampler
         classes = search(*begun) if sampler.beams > 1 else write(*begun, uniform_rows(rngs, classes.shape[1]))
         return network.finished_rows(given, classes)
 

@@ -6,10 +6,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from elf_lightning.core.passes import count_pass
-from elf_lightning.core.watching import show_classes
+from elf_lightning.core.batch import to_device
 from elf_lightning.families.autoregressive.network import CausalTransformer
-from elf_lightning.families.common.categorical import TokenSampler, draw_classes
+from elf_lightning.families.common.categorical import TokenSampler, draw_classes, most_likely
+from elf_lightning.families.common.open_rows import OpenRows
 from elf_lightning.layers.caching import KVCache
 from elf_lightning.runtime.errors import require, require_at_least, require_within
 
@@ -41,94 +41,125 @@ class ARSampler(TokenSampler):
 
 
 class Cursor:
-    """Rows that are being written, each at its own position.
+    """Rows that are being written, each at its own position and with up to `beams` drafts.
+
+    A row's drafts share its cache. Each new token takes the next free slot, and a draft sees only the slots of its own
+    tokens. So a draft takes over from another by its mask alone, and no keys are copied.
 
     Attributes:
-        position: (B,) where each row's next token goes.
-        features: (B, width) what predicts that token.
+        position: (B, 1) where each row's next token goes.
+        features: (B, drafts, width) what predicts that token.
+        room: The most tokens that any row can take.
     """
 
-    def __init__(self, network: CausalTransformer, classes: Tensor, start: Tensor) -> None:
-        rows, length = classes.shape
-        is_source = torch.arange(length, device=classes.device) < start[:, None]
-        self.network, self.cache = network, KVCache(network.blocks, is_source)
-        self.position, self.reach = start, int(start.max()) + 1
-        positions = torch.arange(self.reach, device=classes.device).expand(rows, -1)
-        read = self._read(network.shifted(classes)[:, : self.reach], positions)
-        self.features = read[torch.arange(rows, device=classes.device), start]
+    def __init__(self, network: CausalTransformer, classes: Tensor, start: Tensor, beams: int = 1) -> None:
+        """`start` is on the host."""
+        device, length = classes.device, classes.shape[1]
+        self.network, self.beams, self.last = network, beams, length - 1
+        self.room, self._used_slots = length - int(start.min()), start.numpy() + 1
+        is_source, is_next = torch.arange(length) < start[:, None], torch.arange(length) == start[:, None]
+        self.cache = KVCache(network.blocks, to_device(is_source, device), length + (beams - 1) * (self.room - 1))
+        self.features = network.features_at(classes, is_source, is_next, self.cache)[:, None]
+        self.position = to_device(start[:, None], device)
+        self._free_slots = self.position + 1 + torch.arange(beams, device=device)
+        self._visible = torch.arange(self.cache.slots, device=device) <= self.position[..., None]
+        self._recent = self.cache.recent(self.position)
 
-    def advance(self, classes: Tensor) -> None:
-        """Append one token to each row. A row that is full stays at its last position."""
-        self.position = (self.position + 1).clamp(max=self.cache.length - 1)
-        self.reach = min(self.reach + 1, self.cache.length)
-        self.features = self._read(classes[:, None], self.position[:, None])[:, 0]
+    def advance(self, classes: Tensor, parents: Tensor | None = None) -> None:
+        """Append the (B, drafts) `classes`, each to the draft that `parents` names. A full row stays at its end."""
+        if parents is not None:
+            self._visible, self._recent = _of_drafts(self._visible, parents), _of_drafts(self._recent, parents)
+        slots = self._free_slots[:, : classes.shape[1], None].clamp(max=self.cache.slots - 1)
+        self._free_slots, self._used_slots = self._free_slots + self.beams, self._used_slots + self.beams
+        self._recent = torch.cat([self._recent[..., 1:], slots], 2)
+        self.position = (self.position + 1).clamp(max=self.last)
+        mask = self._visible.scatter_(2, slots, True)[..., : self.cache.reach(int(self._used_slots.max()))]
+        self.features = self.network.norm(
+            self.cache.run(self.network.embed(classes), self.position, mask, self._recent)
+        )
 
     def select(self, rows: Tensor) -> None:
+        """Go on with these rows, numbered on the host. `advance` must follow."""
         self.cache.select(rows)
-        self.position, self.features = self.position[rows], self.features[rows]
+        self._used_slots, rows = self._used_slots[rows.numpy()], to_device(rows, self.position.device)
+        self.position, self._free_slots = self.position[rows], self._free_slots[rows]
+        self._visible, self._recent = self._visible[rows], self._recent[rows]
 
-    def _read(self, inputs: Tensor, positions: Tensor) -> Tensor:
-        mask = torch.arange(self.reach, device=inputs.device) <= positions[..., None]
-        return self.network.norm(self.cache.run(self.network.embed(inputs), positions, mask))
+
+def _of_drafts(values: Tensor, drafts: Tensor) -> Tensor:
+    """The (B, drafts, n) `values` of those (B, m) `drafts`."""
+    return values.gather(1, drafts[..., None].expand(-1, -1, values.shape[2]))
 
 
 def write(network: CausalTransformer, classes: Tensor, start: Tensor, sampler: ARSampler, uniform: Tensor) -> Tensor:
     """Continue each row from `start` until its EOS. `classes` holds EOS from there on. Token i uses `uniform[:, i]`."""
     classes, eos = classes.clone(), network.class_of(network.special.eos)
-    cursor = Cursor(network, classes, start)
-    rows = torch.arange(len(classes), device=classes.device)
-    is_open = torch.ones_like(rows, dtype=torch.bool)
-    for step in range(classes.shape[1]):
-        count_pass(rows, is_open)
+    cursor, rows = Cursor(network, classes, start), OpenRows(network, len(classes))
+    for step in range(cursor.room):
+        rows.count_pass()
+        features, position = cursor.features[:, 0], cursor.position[:, 0]
         if sampler.temperature == 0:
-            chosen = network.unembedding(cursor.features).argmax(-1)
+            chosen = most_likely(network.unembedding(features))
         else:
-            chosen = draw_classes(network.unembedding, cursor.features, sampler, uniform[:, step])
-        classes[rows, cursor.position] = torch.where(is_open, chosen, classes[rows, cursor.position])
-        show_classes(network, lambda: classes, rows[is_open])
-        is_open &= (chosen != eos) & (cursor.position < classes.shape[1] - 1)
-        left = int(is_open.sum())
-        if left == 0:
+            chosen = draw_classes(network.unembedding, features, sampler, uniform[rows.on_host, step])
+        classes[rows.numbers, position] = torch.where(rows.is_open, chosen, classes[rows.numbers, position])
+        rows.show(lambda: classes)
+        rows.is_open &= (chosen != eos) & (position < cursor.last)
+        if step + 1 == cursor.room:
             break
-        if left <= 0.75 * len(rows):  # dropping rows copies the cache, so several go at once
-            going = is_open.nonzero()[:, 0]
-            cursor.select(going)
-            rows, is_open, chosen, uniform = rows[going], is_open[going], chosen[going], uniform[going.cpu()]
-        cursor.advance(chosen)
+        if (staying := rows.thin_out(step + 1)) is not None:
+            if not len(staying):
+                break
+            cursor.select(staying)
+            chosen = chosen[to_device(staying, chosen.device)]
+        cursor.advance(chosen[:, None])
     return classes
 
 
 def search(network: CausalTransformer, classes: Tensor, start: Tensor, sampler: ARSampler) -> Tensor:
     """As `write`, by beam search. A row is done once `beams` finished outputs beat its best open one."""
-    device, length, beams = classes.device, classes.shape[1], sampler.beams
-    eos, cursor = network.class_of(network.special.eos), Cursor(network, classes, start)
+    device, beams, eos = classes.device, sampler.beams, network.class_of(network.special.eos)
+    cursor, rows = Cursor(network, classes, start, beams), OpenRows(network, len(classes))
     best, finished_scores = classes.clone(), torch.full((len(classes), beams), -torch.inf, device=device)  # falling
-    rows = torch.arange(len(classes), device=device)
     drafts, scores = classes[:, None], torch.zeros(len(classes), 1, device=device)  # (rows, beams, …)
-    for written in range(1, length + 1):
-        each, width = torch.arange(len(rows), device=device), scores.shape[1]
-        count_pass(rows, width)
-        position, scale = start[rows] + written - 1, written**-sampler.length_penalty
-        extended = scores[..., None] + network.unembedding(cursor.features).log_softmax(-1).view(len(rows), width, -1)
-        count = min(beams, extended[0].numel())
+    each = min(beams + 1, network.classes)  # of a draft's next tokens, no others can be among the best: one is EOS
+    for written in range(1, cursor.room + 1):
+        rows.count_pass(scores.shape[1])
+        log_p, tokens = network.unembedding(cursor.features).log_softmax(-1).topk(each)
+        extended, tokens = (scores[..., None] + log_p).flatten(1), tokens.flatten(1)
+        count, scale = min(beams, extended.shape[1]), written**-sampler.length_penalty
         # An output ends with EOS, or with any token where the row is full, but only if that is among the best.
-        may_end = (torch.arange(network.classes, device=device) == eos) | (position == length - 1)[:, None, None]
-        leading, picks = extended.flatten(1).topk(count)
-        ended = (leading * scale).masked_fill(~may_end[:, 0].gather(1, picks % network.classes), -torch.inf)
-        ending = picks[each, ended.argmax(1)]
-        output = drafts[each, ending // network.classes]
-        output[each, position] = ending % network.classes
-        best[rows] = torch.where((ended.amax(1) > finished_scores[rows, 0])[:, None], output, best[rows])
-        finished_scores[rows] = torch.cat([finished_scores[rows], ended], 1).topk(beams).values
+        may_end = (tokens == eos) | (cursor.position == cursor.last)
+        leading, picks = extended.topk(count)
+        ended = torch.where(may_end.gather(1, picks) & rows.is_open[:, None], leading * scale, -torch.inf)
+        ending = picks.gather(1, ended.argmax(1, keepdim=True))
+        output = _appended(drafts, ending // each, tokens.gather(1, ending), cursor.position)[:, 0]
+        best[rows.numbers] = torch.where((ended.amax(1) > finished_scores[:, 0])[:, None], output, best[rows.numbers])
+        finished_scores = torch.cat([finished_scores, ended], 1).topk(beams).values
 
-        scores, picks = extended.masked_fill(may_end, -torch.inf).flatten(1).topk(count)
-        going = scores[:, 0] * scale > finished_scores[rows, -1 if sampler.length_penalty else 0]  # a sum only falls
-        if not going.any():
+        scores, picks = extended.masked_fill(may_end, -torch.inf).topk(count)
+        rows.is_open &= (
+            scores[:, 0] * scale > finished_scores[:, -1 if sampler.length_penalty else 0]
+        )  # a sum only falls
+        parents, chosen = picks // each, tokens.gather(1, picks)
+        drafts = _appended(drafts, parents, chosen, cursor.position)
+        if written == cursor.room:
             break
-        parents, chosen = picks[going] // network.classes, picks[going] % network.classes
-        drafts, scores, rows = drafts[each[going, None], parents], scores[going], rows[going]
-        drafts[each[: len(rows)], :, position[going]] = chosen
-        show_classes(network, partial(best.index_copy, 0, rows, drafts[:, 0]), rows)
-        cursor.select((each[going, None] * width + parents).flatten())
-        cursor.advance(chosen.flatten())
+        if (staying := rows.thin_out(written)) is not None:
+            if not len(staying):
+                break
+            cursor.select(staying)
+            staying = to_device(staying, device)
+            drafts, scores, finished_scores = drafts[staying], scores[staying], finished_scores[staying]
+            parents, chosen = parents[staying], chosen[staying]
+        rows.show(partial(_with_leading_drafts, best, rows, drafts))
+        cursor.advance(chosen, parents)
     return best
+
+
+def _appended(drafts: Tensor, parents: Tensor, classes: Tensor, position: Tensor) -> Tensor:
+    return _of_drafts(drafts, parents).scatter_(2, position.expand_as(classes)[..., None], classes[..., None])
+
+
+def _with_leading_drafts(best: Tensor, rows: OpenRows, drafts: Tensor) -> Tensor:
+    return best.index_copy(0, rows.numbers, torch.where(rows.is_open[:, None], drafts[:, 0], best[rows.numbers]))

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from elf_lightning.core.batch import rows_where, to_device
-from elf_lightning.families.common.categorical import TokenSampler, draw_classes, over_logits
+from elf_lightning.families.common.categorical import TokenSampler, draw_classes, most_likely, over_logits
 from elf_lightning.families.common.rows import END
 from elf_lightning.runtime.errors import require, require_at_least, require_positive
 
@@ -44,9 +44,23 @@ class UnmaskingSampler(TokenSampler):
         return "the confidence rule" if self.rule == "confidence" else None
 
 
+class _Places(NamedTuple):
+    """Some positions of the state.
+
+    Attributes:
+        has_any: (B,) on the host, whether a row has any.
+        rows: (N,) on the device, the row of each.
+        columns: (N,) likewise.
+    """
+
+    has_any: Tensor
+    rows: Tensor
+    columns: Tensor
+
+
 @dataclass(frozen=True)
 class Unmasking:
-    """Fills positions of a (B, n) `state` of classes, in place.
+    """Fills positions of a (B, n) `state` of classes, in place. Only a `threshold` makes it wait for the device.
 
     Attributes:
         head: Gives the logits.
@@ -77,44 +91,51 @@ class Unmasking:
         revealed_in = ((1 - uniform[..., 0]) / (1 - end) * steps).long().clamp(max=steps)
         while masked.any():
             now = masked & (revealed_in == revealed_in.masked_fill(~masked, steps).amin(1, keepdim=True))
-            features, is_late = self._features_at(now), revealed_in[now] == steps
-            drawn = draw_classes(self.head, features, self.sampler, uniform[..., 1][now])
-            if is_late.any():
-                drawn[is_late] = draw_classes(self.head, features[is_late], _GREEDY, uniform[..., 1][now][is_late])
-            self._put(now, drawn)
+            places = _Places(now.any(1), *to_device(now.nonzero(), self.state.device).T)
+            features, draws = self._features_at(places), uniform[..., 1][now]
+            drawn = draw_classes(self.head, features, self.sampler, draws)
+            if len(late := rows_where(revealed_in[now] == steps)):
+                draws, late = draws[late], to_device(late, drawn.device)
+                drawn[late] = draw_classes(self.head, features[late], _GREEDY, draws)
+            self.state[places.rows, places.columns] = drawn
+            self.show(places.has_any)
             masked = masked & ~now
 
     def by_confidence(self, masked: Tensor, earlier: Tensor) -> None:
-        size = masked.sum(1)
-        steps = size.clamp(1, self.sampler.steps)
+        """The device knows which positions are left, and the host how many."""
+        device, threshold, length = self.state.device, self.sampler.threshold, masked.shape[1]
+        size = left = masked.sum(1)
+        steps, masked = size.clamp(1, self.sampler.steps), to_device(masked, device)
         for step in range(1, int(steps.max()) + 1):
-            if not masked.any():
+            if not left.any():
                 break
-            confidence, proposals = torch.full(masked.shape, torch.inf), torch.zeros_like(masked, dtype=torch.long)
-            confidence[masked], proposals[masked] = self._propose(masked, earlier)
-            staying = torch.minimum(size * (steps - step) // steps, masked.sum(1) - 1)
+            flat = masked.flatten().byte().argsort(descending=True, stable=True)[: int(left.sum())]
+            places = _Places(left > 0, flat // length, flat % length)
+            confidence, proposals = torch.full(masked.shape, torch.inf, device=device), self.state.clone()
+            confidence[places[1:]], proposals[places[1:]] = self._propose(places, earlier)
+            left = torch.minimum(size * (steps - step) // steps, left - 1).clamp(min=0)
             rank = confidence.argsort(dim=1, descending=True, stable=True).flip(1).argsort(1)  # ties: left first
-            is_sure = (confidence >= self.sampler.threshold) & (self.sampler.threshold < 1)
-            now = masked & ((rank >= staying[:, None]) | is_sure)
-            self._put(now, to_device(proposals[now], self.state.device))
-            masked = masked & ~now
+            staying = masked & (rank < to_device(left, device)[:, None])
+            if threshold < 1:
+                staying &= ~(confidence >= threshold)
+                left = staying.sum(1).cpu()
+            self.state.copy_(torch.where(masked & ~staying, proposals, self.state))
+            self.show(places.has_any)
+            masked = staying
 
-    def _propose(self, masked: Tensor, earlier: Tensor) -> tuple[Tensor, Tensor]:
-        """The probability and the class of the most likely token at each masked position, on the host."""
-        rows, penalty = to_device(rows_where(masked), earlier.device), self.sampler.repetition_penalty
+    def _propose(self, places: _Places, earlier: Tensor) -> tuple[Tensor, Tensor]:
+        """The probability and the class of the most likely token at each place."""
+        penalty = self.sampler.repetition_penalty
 
-        def most_likely(logits: Tensor, part: slice) -> Tensor:
+        def surest(logits: Tensor, part: slice) -> Tensor:
             if penalty != 1:
-                logits = logits.log_softmax(-1) * torch.where(earlier[rows[part]], penalty, 1)
-            return torch.stack(logits.softmax(-1).max(-1), 1)
+                logits = logits.log_softmax(-1) * torch.where(earlier[places.rows[part]], penalty, 1)
+            p = logits.softmax(-1)
+            return torch.stack([p.amax(-1), most_likely(p)], 1)
 
-        confidence, classes = over_logits(self.head, self._features_at(masked), most_likely).cpu().unbind(1)
+        confidence, classes = over_logits(self.head, self._features_at(places), surest).unbind(1)
         return confidence, classes.long()
 
-    def _features_at(self, where: Tensor) -> Tensor:
-        rows = rows_where(where.any(1))
-        return self.features(rows)[where[rows].nonzero(as_tuple=True)]
-
-    def _put(self, where: Tensor, classes: Tensor) -> None:
-        self.state[where.nonzero(as_tuple=True)] = classes
-        self.show(where.any(1))
+    def _features_at(self, places: _Places) -> Tensor:
+        number_among_them = to_device(places.has_any.cumsum(0) - 1, self.state.device)
+        return self.features(rows_where(places.has_any))[number_among_them[places.rows], places.columns]

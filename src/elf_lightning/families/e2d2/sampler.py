@@ -1,13 +1,13 @@
 """Writing block by block. The encoder reads each finished token once, and both stacks keep their keys and values."""
 
 from dataclasses import dataclass
+from itertools import count
 
 import torch
 from torch import Tensor
 
-from elf_lightning.core.batch import rows_where, to_device
-from elf_lightning.core.passes import count_pass
-from elf_lightning.core.watching import show_classes
+from elf_lightning.core.batch import to_device
+from elf_lightning.families.common.open_rows import OpenRows
 from elf_lightning.families.common.unmasking import Unmasking, UnmaskingSampler
 from elf_lightning.families.e2d2.network import EncoderDecoder
 from elf_lightning.layers.caching import KVCache
@@ -21,9 +21,19 @@ class E2D2Sampler(UnmaskingSampler):
 class Reader:
     """The two caches. The decoder's holds the encoder's output, and after it the current block, until that is done."""
 
-    def __init__(self, network: EncoderDecoder, start: Tensor, length: int) -> None:
-        self.network, is_source = network, to_device(torch.arange(length) < start[:, None], network.device)
-        self.encoder, self.decoder = KVCache(network.encoder, is_source), KVCache(network.blocks, is_source)
+    def __init__(self, network: EncoderDecoder, classes: Tensor, start: Tensor) -> None:
+        """It reads the sources, which end at `start`. That is on the host."""
+        self.network, length = network, classes.shape[1]
+        is_source = torch.arange(length) < start[:, None]
+        self.encoder, self.decoder = (
+            KVCache(stack, to_device(is_source, network.device), length) for stack in (network.encoder, network.blocks)
+        )
+        if is_source.any():
+            sources, positions = network.blocks.pack(classes, is_source, is_source)
+            assert positions.packing is not None
+            mask, caches = positions.packing.is_used[:, None], self.encoder.at_start(positions)
+            memory = network.encoder_norm(network.encoder(network.embed(sources[None])[0], positions, mask, caches))
+            self.decoder.remember(memory, positions)
 
     def encode(self, classes: Tensor, positions: Tensor, ends: Tensor) -> None:
         """Read finished tokens. Each sees all of its row before `ends`. `positions` and `ends` are on the host."""
@@ -37,11 +47,10 @@ class Reader:
 
     def select(self, rows: Tensor) -> None:
         for cache in self.encoder, self.decoder:
-            cache.select(to_device(rows, self.network.device))
+            cache.select(rows)
 
     def _placed(self, positions: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
-        ends = ends.clamp(min=1)  # a row without a source has no use for the result, which must still be a number
-        mask = to_device(torch.arange(int(ends.max())) < ends[:, None, None], self.network.device)
+        mask = to_device(torch.arange(self.decoder.reach(int(ends.max()))) < ends[:, None, None], self.network.device)
         return to_device(positions, self.network.device), mask
 
 
@@ -49,46 +58,51 @@ def write(
     network: EncoderDecoder, classes: Tensor, start: Tensor, size: int, sampler: E2D2Sampler, uniform: Tensor
 ) -> Tensor:
     """Continue each row from `start`, which is on the host, until the block with an EOS. `classes` holds EOS there."""
-    (count, length), device, eos = classes.shape, classes.device, network.class_of(network.special.eos)
-    classes = torch.cat([classes, eos.expand(count, size)], 1)  # a last block may reach beyond the row
-    reader, rows = Reader(network, start, length + size), torch.arange(count)
-    if longest := int(start.max()):
-        reader.encode(classes[:, :longest], torch.arange(longest).expand(count, -1), start)
-    earlier = torch.zeros(count, network.classes, dtype=torch.bool, device=device)
-    while True:
+    length, device, eos = classes.shape[1], classes.device, network.class_of(network.special.eos)
+    classes = torch.cat([classes, eos.expand(len(classes), size)], 1)  # a last block may reach beyond the row
+    reader, rows = Reader(network, classes, start), OpenRows(network, len(classes))
+    earlier = torch.zeros(len(classes), network.classes, dtype=torch.bool, device=device)
+    for written in count(size, size):
         positions, ends = start[:, None] + torch.arange(size), (start + size).clamp(max=length)
-        draws = uniform[rows[:, None], positions.clamp(max=length - 1)]
+        draws = uniform[rows.on_host[:, None], positions.clamp(max=length - 1)]
         block = _fill_block(reader, classes, rows, positions, ends, sampler, draws, earlier)
-        classes[rows[:, None], positions] = block
-        going = rows_where((ends < length) & ~(block == eos).any(1).cpu())
-        if not len(going):
-            return classes[:, :length]
-        if len(going) < len(rows):
-            reader.select(going)
-        rows, start, block = rows[going], ends[going], block[going]
-        earlier = earlier[going].scatter_(1, block, True)
-        reader.encode(block, positions[going], start)
+        block = torch.where(rows.is_open[:, None] & (block < network.classes), block, eos)
+        classes[rows.numbers[:, None], to_device(positions, device)] = block
+        rows.is_open &= (block != eos).all(1) & to_device(ends < length, device)
+        if (ends == length).all():
+            break
+        if (staying := rows.thin_out(written)) is not None:
+            if not len(staying):
+                break
+            reader.select(staying)
+            positions, ends, staying = positions[staying], ends[staying], to_device(staying, device)
+            block, earlier = block[staying], earlier[staying]
+        earlier.scatter_(1, block, True)
+        reader.encode(block, positions, start := ends)
+    return classes[:, :length]
 
 
 def _fill_block(
     reader: Reader,
     classes: Tensor,
-    rows: Tensor,
+    rows: OpenRows,
     positions: Tensor,
     ends: Tensor,
     sampler: E2D2Sampler,
     uniform: Tensor,
     earlier: Tensor,
 ) -> Tensor:
-    network = reader.network
-    block = torch.full(positions.shape, network.classes, device=network.device)
+    network, device = reader.network, classes.device
+    block = torch.full(positions.shape, network.classes, device=device)
 
     def features(unfinished: Tensor) -> Tensor:
-        count_pass(rows[unfinished])  # the decoder's passes count, and not the encoder's one for each block
-        return reader.decode(block, positions, ends)[to_device(unfinished, block.device)]
+        is_served = to_device(torch.zeros(len(block), dtype=torch.bool).index_fill_(0, unfinished, True), device)
+        rows.count_pass(is_served)  # the decoder's passes count, and not the encoder's one for each block
+        return reader.decode(block, positions, ends)[to_device(unfinished, device)]
 
     def show(changed: Tensor) -> None:
-        show_classes(network, lambda: classes.index_put((rows[:, None], positions), block), rows[changed])
+        places = rows.numbers[:, None], to_device(positions, device)
+        rows.show(lambda: classes.index_put(places, block), to_device(changed, device))
 
     Unmasking(block, network.unembedding, features, sampler, show).fill(positions < ends[:, None], uniform, earlier)
     return block

@@ -42,7 +42,9 @@ def write(network: MaskedTransformer, classes: Tensor, free: Tensor, sampler: MD
     block = (free.cumsum(1) - 1) // (sampler.block_size or free.shape[1])
     earlier = torch.zeros(len(state), mask + 1, dtype=torch.bool, device=device)
     for number in range(int(block.max()) + 1):
-        current = free & (block == number) & ~earlier[:, eos].cpu()[:, None]
+        current = free & (block == number)
+        if number:  # beside a block's passes over whole rows, this wait is short
+            current &= ~earlier.index_select(1, eos[None]).cpu()
         if not current.any():
             break
         unmasking.fill(current, uniform, earlier[:, :mask])
