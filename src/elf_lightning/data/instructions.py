@@ -7,7 +7,7 @@ from typing import Any
 
 from elf_lightning.data.formats import Format
 from elf_lightning.data.modules import PairDataModule
-from elf_lightning.data.reading.columns import fold, has_columns, pick
+from elf_lightning.data.reading.columns import fold, pick
 from elf_lightning.data.reading.conversations import BadConversation
 from elf_lightning.data.reading.sources import Example, pair
 from elf_lightning.data.reading.tables import Records, read_table
@@ -37,7 +37,7 @@ class InstructionFormat(Format):
         except BadConversation:
             raise
         except ElfError as error:
-            advice = " Name others with --data.template and --data.target_column." * (not has_columns(record, columns))
+            advice = " Name others with --data.template and --data.target_column." * ("no column" in str(error))
             return Example("", "", flaw=f"{error}{advice}")
         if conversation.system and answer:
             return Example("", answer, conversation=conversation._replace(answers=[answer]))

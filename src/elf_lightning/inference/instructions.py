@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Set
+from math import isnan
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +23,12 @@ def as_sources(given: Any, tokenizer: Tokenizer, layout: Layout) -> list[str]:
     """As `as_texts`. A model with a template also takes lists of messages and mappings of its columns, or one such."""
     if layout.template is None:
         return as_texts(given)
+    items: list[Any]
     if isinstance(given, Mapping):
         items = [[given] if is_message(given) else given]
-    elif hasattr(given, "columns"):  # a data frame, whose empty cells are NaN
-        items = given.fillna("").to_dict("records") if len(given.columns) > 1 else as_texts(given)
+    elif hasattr(given, "columns") and hasattr(given, "to_numpy"):  # a data frame, whose empty cells may be NaN
+        rows = ([None if isinstance(cell, float) and isnan(cell) else cell for cell in row] for row in given.to_numpy())
+        items = [dict(zip(given.columns, row, strict=True)) if len(row) > 1 else row[0] for row in rows]
     elif isinstance(given, Iterable) and not isinstance(given, str | bytes | Set):
         items = list(given)
         items = [items] if any(map(is_message, items)) else items
