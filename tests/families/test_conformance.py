@@ -31,6 +31,10 @@ def test_a_family_trains_resumes_exports_generates_and_is_tested(jobs, family, t
     pipeline = Pipeline.from_pretrained(run, trusted[1:], "cpu")
     texts = pipeline(given, num_samples=2, batch_size=4)
     assert Pipeline.from_pretrained("export", trusted[1:], "cpu")(given, num_samples=2, batch_size=1) == texts
+    watched = [sample for batch in pipeline.stream(given, num_samples=2, trajectory=True) for sample in batch]
+    assert [sample.trajectory[-1] for sample in watched] == texts and max(len(s.trajectory) for s in watched) > 1
+    assert next(pipeline.stream([3], given[1:], trajectory=True))[0].trajectory == watched[3].trajectory
+    assert all(len(text.split()) <= 2 + 3 for text in pipeline(given, max_tokens=3))
     if task == "text":
         assert all(map(str.startswith, texts[::2], given)) and re.match(r"the dog \w", pipeline("the dog ")[0])
         if pipeline.family.fills_gaps:

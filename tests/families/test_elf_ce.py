@@ -12,6 +12,7 @@ from elf_lightning import PairDataModule, Pipeline, load_experiment
 from elf_lightning.core.losses import total
 from elf_lightning.core.passes import counting_passes
 from elf_lightning.core.sampling import Extras
+from elf_lightning.core.watching import watching
 from elf_lightning.data.layout import Layout
 from elf_lightning.families.elf_ce import ELFCEFamily
 from elf_lightning.families.elf_ce.network import ELFCEShape
@@ -45,19 +46,19 @@ def gradient(family, network, parts):
 @torch.no_grad()
 def sample(family, network, batch, extras=Extras(), **settings):  # noqa: B008 (frozen)
     with counting_passes(network, len(batch)) as counter:
-        steps = family.sample_with(network, batch, ELFCESampler(steps=3, **settings), s.rngs_of(batch), extras)
-    return steps, counter.passes()
+        tokens = family.sample_with(network, batch, ELFCESampler(steps=3, **settings), s.rngs_of(batch), extras)
+    return tokens, counter.passes()
 
 
 def test_a_row_depends_neither_on_its_batch_nor_on_the_chunks(monkeypatch):
     (family, network), batch = random_model(), s.random_rows()
     together, tokens = (
         gradient(family, network, [batch]),
-        sample(family, network, batch, nearby_penalty=9, shortlist=9)[0][-1],
+        sample(family, network, batch, nearby_penalty=9, shortlist=9)[0],
     )
     monkeypatch.setitem(chunked.NUMBERS_AT_A_TIME, "cpu", 40)
     s.close(gradient(family, network, batch.split(1)), together)
-    alone = [sample(family, network, row, nearby_penalty=9, shortlist=9)[0][-1] for row in batch.split(1)]
+    alone = [sample(family, network, row, nearby_penalty=9, shortlist=9)[0] for row in batch.split(1)]
     assert torch.equal(torch.cat(alone), tokens)
 
 
@@ -76,7 +77,7 @@ def test_an_output_that_fills_its_room_is_drawn_again_and_its_source_is_computed
     network.source_blocks.register_forward_hook(lambda *_: calls.append("source"))
     network.blocks[0].attention_norm.register_forward_hook(lambda *_: calls.append("norm"))
     network.unembedding.bias.data[network.eos_class] = -100
-    (tokens,), passes = sample(family, network, batch)
+    tokens, passes = sample(family, network, batch)
     assert passes == [4 * 3, 2 * 3]  # rooms of 2, 4, 8 and 11, and of 2 and 4
     assert not (tokens == network.special.eos)[~batch.is_source].any()
     assert calls.count("source") == 1 and calls.count("norm") == 4 * (3 + 1)
@@ -86,7 +87,7 @@ def test_an_output_that_fills_its_room_is_drawn_again_and_its_source_is_computed
 
 def test_a_shortlist_keeps_a_row_to_that_many_tokens_and_a_whole_one_changes_nothing():
     (family, network), batch = random_model(room=(0, 14)), s.random_rows()
-    plain, whole, short = (sample(family, network, batch, shortlist=size)[0][-1] for size in (0, 99, 2))
+    plain, whole, short = (sample(family, network, batch, shortlist=size)[0] for size in (0, 99, 2))
     assert torch.equal(plain, whole) and not torch.equal(plain, short)
     assert all(len({*row[free].tolist(), 1}) <= 2 for row, free in zip(short, ~batch.is_source, strict=True))
 
@@ -106,11 +107,13 @@ def test_a_word_goes_to_the_surest_of_the_nearby_positions_of_its_row():
 
 
 def test_a_trajectory_ends_in_the_sample_and_given_noise_starts_it():
-    (family, network), batch = random_model(room=(0, 14)), s.random_rows()
-    steps, _ = sample(family, network, batch, Extras(trajectory=True))
-    assert len(steps) == 3 + 1 and torch.equal(steps[-1], sample(family, network, batch)[0][-1])
-    extras, others = Extras(torch.randn(5, 14, 8), trajectory=True), replace(batch, index=batch.index + 9)
-    assert torch.equal(*(sample(family, network, rows, extras)[0][0] for rows in (batch, others)))
+    (family, network), batch, steps = random_model(room=(0, 14)), s.random_rows(), []
+    with watching(lambda tokens, _: steps.append(tokens())):
+        for rows in batch, replace(batch, index=batch.index + 9):
+            sample(family, network, rows, Extras(torch.randn(5, 14, 8, generator=torch.Generator().manual_seed(0))))
+        sample(family, network, batch)
+    assert len(steps) == 3 * 3 and torch.equal(steps[-1], sample(family, network, batch)[0])
+    assert torch.equal(steps[0], steps[3])
 
 
 def prepared(pairs, **settings):

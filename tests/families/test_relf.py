@@ -92,7 +92,7 @@ def test_the_recorded_samples(run, momentum, gamma):
 
     network, noise = StandIn(logits_of), iter([SAMPLE["initial_noise"], *SAMPLE["step_noise"]])
     given = s.batch_from(torch.zeros(3, 5, dtype=torch.long), torch.zeros(3, 5, dtype=torch.bool))
-    (tokens,) = write(network, given, ReLFSampler(6, gamma, 1.7, momentum), noise.__next__, Extras())
+    tokens = write(network, given, ReLFSampler(6, gamma, 1.7, momentum), noise.__next__, Extras())
     close(torch.stack([z for z, _, _ in network.inputs]), SAMPLE[f"{run}/states"])
     assert torch.equal(tokens, SAMPLE[f"{run}/tokens"])
 
@@ -237,6 +237,6 @@ def test_a_pair_is_the_teachers_sample_of_its_noise(tmp_path):
     of_round = pairs.RoundData(data.rows("train"), 3, 0, tmp_path)
     made = pairs.TeacherPairs(network, 4, 6, of_round, lambda batch, _: batch, None)
     (batch, noise), (again, same_noise) = made(torch.arange(6)), made(torch.arange(9, 12))
-    (classes,) = write(network, batch, ReLFSampler(4, 0, 1), lambda: noise, Extras())
+    classes = write(network, batch, ReLFSampler(4, 0, 1), lambda: noise, Extras())
     assert torch.equal(network.token_ids[classes], batch.tokens) and not torch.equal(noise[0], noise[1])
     assert torch.equal(again.tokens, batch.tokens[3:]) and torch.equal(same_noise, noise[3:])

@@ -2,13 +2,16 @@
 
 import sys
 from argparse import BooleanOptionalAction
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
 from elf_lightning.commands import quiet_transformers
-from elf_lightning.commands.generated import OutputRecords, keeping, lines_writer
+from elf_lightning.commands.generated import OutputRecords, Write, keeping, lines_writer, recording_writer
 from elf_lightning.commands.help import sections
 from elf_lightning.commands.parser import CommandParser
 from elf_lightning.core.sampling import BaseSampler
@@ -16,7 +19,9 @@ from elf_lightning.data.reading.lines import is_text
 from elf_lightning.data.reading.texts import TextRows, one_line, read_text_rows
 from elf_lightning.data.writing_tables import writes_table
 from elf_lightning.inference.pipeline import Pipeline
+from elf_lightning.inference.sampling import Sample
 from elf_lightning.runtime.errors import require, require_at_least
+from elf_lightning.runtime.limits import RECORDED_SAMPLES
 from elf_lightning.settings.flags import read_flag
 from elf_lightning.weights.loader import load_weights, locate
 
@@ -41,21 +46,22 @@ def parser(command: str) -> CommandParser:
     add = parser.add_argument
     add("--source_column", help="That column, where --input is a table. Default: source, or prompt.")
     add("--num_samples", type=int, metavar="N", help="How many texts, or how many for each. Default 1.")
+    add("--max_tokens", type=int, metavar="N", help="End each text after N tokens beyond its source or prompt.")
     add("--candidates", type=int, metavar="N", help="Draw N for each text, and keep the one that agrees best with all.")
     add("--rewrite", type=float, metavar="STRENGTH", help="Noise each prompt this far, from 0 to 1, and denoise it.")
     add(
         "--output",
         type=Path,
         metavar="FILE",
-        help="A .csv, .tsv, .jsonl or .parquet gets the input's columns and `generated`, and any other name plain "
-        "lines. Default: print.",
+        help="A .csv, .tsv, .jsonl or .parquet gets the input's columns and `generated`, an .html or .gif the steps, "
+        "and any other name plain lines. Default: print.",
     )
     add("--seed", type=int, default=0, help="With a sample's number, it fixes the sample.")
     add("--batch_size", type=int, help="Samples at a time. It changes the memory, not the samples.")
     add("--device", help="Such as cpu or cuda:1. Default: a GPU if there is one.")
     add("--precision", choices=["32-true", "bf16-mixed"], help="Default: bf16 on a GPU that has it.")
     add("--compile", action=BooleanOptionalAction, help="Compile the blocks. Default: for a large request on a GPU.")
-    add("--trajectory", action="store_true", help="Also show the decoded prediction at each step.")
+    add("--trajectory", action="store_true", help="Show each step. A terminal redraws the text in place.")
     add("--raw_weights", action="store_true", help="Use the raw weights instead of the EMA.")
     return parser
 
@@ -69,9 +75,12 @@ def main(command: str, arguments: Sequence[str]) -> None:
     given, output, plain = options.source or options.prompt, options.output, not writes_table(options.output)
     require(all(map(is_text, given or [])), f"--{'source' if options.source else 'prompt'} is not UTF-8 text.")
     require(options.input or not options.source_column, "--source_column needs --input.")
+    suffix = output.suffix.lower() if output else ""
+    is_recording = suffix in RECORDED_SAMPLES
     if output:
         require(
-            not (plain and options.trajectory), "Plain lines have no room for --trajectory. Write to a .jsonl file."
+            is_recording or not (plain and options.trajectory),
+            "Plain lines have no room for --trajectory. Write to a .jsonl, .html or .gif file.",
         )
         require(not output.exists() or output.is_file(), f"--output {output} is not a regular file.")
         for read in filter(None, (options.input, locate(options.weights))):
@@ -91,16 +100,51 @@ def main(command: str, arguments: Sequence[str]) -> None:
         require(any(given := rows.texts), f"{options.input} is empty.")
     each = options.num_samples or 1
     total = each * len(given or [""])
-    request = {key: getattr(options, key) for key in ("seed", "batch_size", "trajectory", "rewrite", "candidates")}
-    batches = pipeline.stream(given, sampler=changes, num_samples=each, **request)
-    writer = lines_writer if plain else OutputRecords(rows, name, each, output.suffix, options.trajectory).writer
+    most = RECORDED_SAMPLES.get(suffix, total)
+    require(total <= most, f"One {suffix} file shows at most {most} samples, not {total:,}. A .jsonl takes any number.")
+    request = {key: getattr(options, key) for key in ("seed", "batch_size", "rewrite", "candidates", "max_tokens")}
+    trajectory = options.trajectory or is_recording
+    stream = partial(pipeline.stream, given, sampler=changes, num_samples=each, trajectory=trajectory, **request)
+
+    def source_of(index: int) -> str:
+        return rows.texts[index // each] if name == "source" else ""
+
+    if options.trajectory and not output and sys.stdout.isatty():
+        _redraw(stream, source_of)
+    elif is_recording:
+        record = partial(recording_writer, suffix=suffix, title=pipeline.family.name, source_of=source_of)
+        _write(stream(), total, output, record, prints_steps=False)
+    else:
+        writer = lines_writer if plain else OutputRecords(rows, name, each, suffix, trajectory).writer
+        _write(stream(), total, output, writer, prints_steps=trajectory)
+
+
+def _redraw(stream: Callable[..., Iterator[list[Sample]]], source_of: Callable[[int], str]) -> None:
+    from elf_lightning.inference.views.terminal import TerminalView
+
+    view = TerminalView()
+    batches = stream(batch_size=1, watch=lambda path: view.show_step(path, source_of(path.index)))
+    with view:
+        for (sample,) in batches:
+            assert sample.steps
+            view.show_sample(sample.steps, source_of(sample.index))
+
+
+def _write(
+    batches: Iterator[list[Sample]],
+    total: int,
+    output: Path | None,
+    writer: Callable[[Any], AbstractContextManager[Write]],
+    prints_steps: bool,
+) -> None:
     bar = tqdm(None, "Sampling", total, leave=False, unit=" samples", disable=None)
     with keeping(output) as file, writer(file) as write, bar:
         for batch in batches:
             with tqdm.external_write_mode():
                 for sample in batch:
-                    for step, text in enumerate(sample.trajectory or [], 1):
-                        print(f"[sample {sample.index}, step {step}/{len(sample.trajectory or [])}] {one_line(text)}")
+                    steps = sample.trajectory or []
+                    for step, text in enumerate(steps if prints_steps else [], 1):
+                        print(f"[sample {sample.index}, step {step}/{len(steps)}] {one_line(text)}")
                     write(sample)
                 file.flush()
             bar.update(len(batch))

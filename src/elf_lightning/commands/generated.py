@@ -1,4 +1,4 @@
-"""Where `elf generate` puts its samples: plain lines, or a table that keeps the input's columns."""
+"""Where `elf generate` puts its samples: plain lines, a table that keeps the input's columns, or a recording."""
 
 import signal
 import sys
@@ -14,6 +14,7 @@ from elf_lightning.data.reading.tables import JSON_SUFFIXES
 from elf_lightning.data.reading.texts import TextRows, one_line
 from elf_lightning.data.writing_tables import columns_of, table_writer
 from elf_lightning.inference.sampling import Sample
+from elf_lightning.inference.views.page import page
 
 Write = Callable[[Sample], object]
 
@@ -32,6 +33,21 @@ def lines_writer(file: Any) -> Iterator[Write]:
     if any(joined):
         told = f"{sum(joined)} of {len(joined)} texts had their lines joined. --output FILE.jsonl keeps them."
         print(told, file=sys.stderr)
+
+
+@contextmanager
+def recording_writer(file: Any, suffix: str, title: str, source_of: Callable[[int], str]) -> Iterator[Write]:
+    """A page or an animation of the samples' steps. It is written at the end, after an error too."""
+    record = page
+    if suffix == ".gif":
+        from elf_lightning.inference.views.animation import animation as record  # matplotlib is slow to import
+
+    paths: list[Any] = []
+    try:
+        yield lambda sample: paths.append(sample.steps)
+    finally:
+        if paths:
+            file.write(record(title, paths, [source_of(path.index) for path in paths]))
 
 
 class OutputRecords:

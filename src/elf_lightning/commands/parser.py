@@ -27,8 +27,8 @@ class CommandParser(ArgumentParser):
         super().__init__(prog=f"elf {command}", description=description, allow_abbrev=False, print_config=None)
         self.settings = settings
 
-    def add_weights(self) -> None:
-        self.add_argument("--weights", required=True, help=WEIGHTS_HELP)
+    def add_weights(self, action: str = "store") -> None:
+        self.add_argument("--weights", action=action, required=True, help=WEIGHTS_HELP)
         self.add_argument(
             "--config",
             action="append",

@@ -52,3 +52,8 @@ class Batch(RowWise):
     in_loss: Tensor
     index: Tensor
     slot: Tensor
+
+    def shortened(self, length: int) -> Self:
+        """The first `length` positions of each row."""
+        names = "tokens", "is_source", "is_valid", "in_loss"
+        return replace(self, **{name: getattr(self, name)[:, :length].contiguous() for name in names})

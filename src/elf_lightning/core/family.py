@@ -113,14 +113,11 @@ class Family(Configurable, ABC, Generic[NetworkT, SamplerT]):
     def sample(self, network: NetworkT, given: Batch, sampler: SamplerT, rngs: Rngs) -> Tensor:
         """(B, L) token ids. `given.tokens` is fixed where `given.is_source`. Row i draws from `rngs[i]` alone."""
 
-    def sample_with(
-        self, network: NetworkT, given: Batch, sampler: SamplerT, rngs: Rngs, extras: Extras
-    ) -> list[Tensor]:
-        """The tokens after each step if `extras` asks for the trajectory, and last the sample itself."""
+    def sample_with(self, network: NetworkT, given: Batch, sampler: SamplerT, rngs: Rngs, extras: Extras) -> Tensor:
+        """As `sample`. A family that can start from given noise, or rewrite a text, overrides this."""
         require(extras.noise is None, f"{self.name} models cannot start from given noise.")
         require(extras.strength is None, f"{self.name} models cannot rewrite a text.")
-        require(not extras.trajectory, f"{self.name} models show no trajectory.")
-        return [self.sample(network, given, sampler, rngs)]
+        return self.sample(network, given, sampler, rngs)
 
     def token_logits(self, network: NetworkT, given: Batch, where: Tensor, sampler: SamplerT, rngs: Rngs) -> Tensor:
         """(B, V) what the given tokens suggest for each row's one position `where`. A prompt's last token grows by it.

@@ -74,9 +74,7 @@ class Extras:
         noise: (B, L, D) standard normal noise to start from.
         strength: Rewrite the tokens at the positions that are not given: noise them this far, from 0 to 1, and
             denoise them again.
-        trajectory: Also return the decoded prediction after each step.
     """
 
     noise: Tensor | None = None
     strength: float | None = None
-    trajectory: bool = False

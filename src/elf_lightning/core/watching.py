@@ -30,6 +30,7 @@ def show_step(tokens: Callable[[], Tensor], rows: Tensor | None = None) -> None:
 
     Args:
         tokens: Gives the (B, L) token ids as they stand. Given positions, and those after an EOS, may hold anything.
+            Rows that are shorter end there.
             It is called only for a watcher, and its passes are not counted.
         rows: The rows that took the step, by number or as a (B,) mask. By default all did.
     """

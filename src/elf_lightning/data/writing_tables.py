@@ -59,7 +59,8 @@ def table_writer(
             if records:
                 _write_parquet(file, records, columns, arrow_types or {})
     else:
-        header = [list(columns)]  # it waits for the first records, so that a job which fails at once leaves nothing
+        # It waits for the first records, so that a job which fails at once leaves nothing.
+        header: list[list[Any]] = [list(columns)]
 
         def write(records: Sequence[Record]) -> None:
             rows = [*header, *([record.get(name) for name in columns] for record in records)]

@@ -1,7 +1,7 @@
 """A trained model to text, without a Trainer."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 from pathlib import Path
@@ -20,6 +20,7 @@ from elf_lightning.data.layout import Layout
 from elf_lightning.inference.healing import Healer
 from elf_lightning.inference.requests import Request, as_texts
 from elf_lightning.inference.sampling import Sample, Writer
+from elf_lightning.inference.trajectories import Trajectory
 from elf_lightning.layers.compilation import accelerate, has_bf16
 from elf_lightning.runtime.errors import ElfError, first_line, require, require_at_least, require_within
 from elf_lightning.runtime.threads import spin_briefly
@@ -111,6 +112,7 @@ class Pipeline:
         batch_size: int | None = None,
         noise: Tensor | None = None,
         progress: bool = True,
+        max_tokens: int | None = None,
     ) -> list[str]:
         """Texts. Sample i depends on (seed, i), and not on `batch_size`.
 
@@ -121,6 +123,7 @@ class Pipeline:
             candidates: Draw this many for each text, and return the one that agrees best with the others.
             rewrite: Instead of continuing `sources`, noise them this far, from 0 to 1, and denoise them again.
             noise: A standard normal (rows, L, D) tensor, in place of the noise that the samples start from.
+            max_tokens: End each text after this many tokens beyond its source or prompt.
         """
         batches = self.stream(
             None,
@@ -133,6 +136,7 @@ class Pipeline:
             num_samples=num_samples,
             candidates=candidates,
             progress=progress,
+            max_tokens=max_tokens,
         )
         return [sample.text for batch in batches for sample in batch]
 
@@ -168,6 +172,8 @@ class Pipeline:
         candidates: int | None = None,
         progress: bool = False,
         heal: bool = True,
+        max_tokens: int | None = None,
+        watch: Callable[[Trajectory], object] | None = None,
     ) -> Iterator[list[Sample]]:
         """Yield samples batch by batch. It takes what a call takes, with the sources first.
 
@@ -176,9 +182,10 @@ class Pipeline:
             trajectory: Also decode the prediction after each step.
             warn: Say what the model cannot read.
             heal: Let a prompt's last token grow. Turn it off for prompts that were cut between tokens.
+            watch: Is called after each step with a sample's steps so far, or its first candidate's.
         """
         require_at_least(0, seed=seed)
-        require_at_least(1, batch_size=batch_size, num_samples=num_samples)
+        require_at_least(1, batch_size=batch_size, num_samples=num_samples, max_tokens=max_tokens)
         require_within(0, 1, rewrite=rewrite)
         numbers, texts = _numbers_and_texts(indices, sources, num_samples, noise)
         conditioned = texts is not None and rewrite is None
@@ -196,12 +203,13 @@ class Pipeline:
         self._compile_for(len(numbers), chosen)
         rows = batch_size or max(1, self.rows_at_a_time // chosen.cached_rows)
         writer = Writer(self.family, self.network, self.tokenizer, self.layout, healer, chosen, seed, rows, self.answer)
+        writer = replace(writer, max_tokens=max_tokens, trajectory=trajectory or bool(watch), watch=watch)
 
         def batches() -> Iterator[list[Sample]]:
             size = max(1, rows // chosen.candidates)
             with tqdm(total=len(numbers), desc="Sampling", unit=" samples", disable=not progress, delay=1) as bar:
                 for part in (slice(start, start + size) for start in range(0, len(numbers), size)):
-                    extras = Extras(noise if noise is None else noise[part], rewrite, trajectory)
+                    extras = Extras(noise if noise is None else noise[part], rewrite)
                     yield writer.samples(numbers[part], requests[part], extras)
                     bar.update(len(numbers[part]))
 

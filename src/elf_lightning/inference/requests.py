@@ -67,6 +67,21 @@ class Request:
             return self
         return replace(self, prompt=self.prompt.with_gaps_drawn(row_rng(Purpose.PROMPTS, seed, index)))
 
+    def given_length(self, layout: Layout) -> int:
+        """The position after the last given token, from which the model goes on."""
+        return len(self.prompt.row()) if self.prompt else min(len(self.source), layout.source_length)
+
+    def written(self, row: list[int], layout: Layout) -> list[int]:
+        """Without a prompt, the part of a row that is the output."""
+        return row[: len(self.draft) - 1] if self.draft else layout.output(row, self.given_length(layout))
+
+    def text(self, row: list[int], tokenizer: Tokenizer, layout: Layout) -> str:
+        if self.output is not None:
+            return self.output
+        if self.prompt:
+            return self.prompt.text(row, tokenizer, layout.paper_outputs)
+        return without_nul(tokenizer.decode([self.written(row, layout)], layout.paper_outputs)[0])
+
 
 class RequestRows:
     """Some requests, each with its sample's number, laid out as one batch."""
@@ -87,17 +102,8 @@ class RequestRows:
                 self.batch.is_source[i, len(request.draft) - 1] = True
 
     def texts(self, tokens: list[list[int]]) -> list[str]:
-        return [self._text(request, row) for request, row in zip(self.requests, tokens, strict=True)]
-
-    def _text(self, request: Request, row: list[int]) -> str:
-        layout = self.layout
-        if request.output is not None:
-            return request.output
-        if request.prompt:
-            return request.prompt.text(row, self.tokenizer, layout.paper_outputs)
-        start = min(len(request.source), layout.source_length)
-        written = row[: len(request.draft) - 1] if request.draft else layout.output(row, start)
-        return without_nul(self.tokenizer.decode([written], layout.paper_outputs)[0])
+        pairs = zip(self.requests, tokens, strict=True)
+        return [request.text(row, self.tokenizer, self.layout) for request, row in pairs]
 
     def written_and_room(self, i: int, tokens: list[int]) -> tuple[int, int]:
         """How many free positions a row has used, up to and with its EOS, and how many it has."""

@@ -24,3 +24,9 @@ YAML_DEPTH, YAML_FILES, YAML_CHARACTERS = 32, 500, 1_000_000
 FIDELITY_WINDOWS = 10_000
 #: Training tokens, from the first on, in which samples are looked for. Each set of samples reads them once.
 COPY_SEARCH_TOKENS = 1_000_000_000
+#: Samples in one recording of their steps, by its suffix.
+RECORDED_SAMPLES = {".html": 64, ".gif": 4}
+#: Of `elf demo`: its models, its requests at one time, and one request's characters and seconds.
+DEMO_MODELS, DEMO_REQUESTS, DEMO_CHARACTERS, DEMO_SECONDS = 4, 16, 20_000, 600
+#: A request's settings there, unless the model's own are higher.
+DEMO_MOST = {"steps": 2_048, "candidates": 32, "beams": 32}

@@ -28,16 +28,13 @@ class TokenFlow(ABC, Generic[NetworkT, SamplerT]):
     """How such a family samples. It goes before `Family` among its bases, and its network has a buffer `table`."""
 
     @abstractmethod
-    def write(self, network: NetworkT, given: Batch, sampler: SamplerT, rngs: Rngs, extras: Extras) -> list[Tensor]:
-        """The (B, L) token ids after each pass. Unless `extras` asks for the trajectory, the last pass's suffice."""
+    def write(self, network: NetworkT, given: Batch, sampler: SamplerT, rngs: Rngs, extras: Extras) -> Tensor:
+        """(B, L) token ids."""
 
     def sample(self, network: NetworkT, given: Batch, sampler: SamplerT, rngs: Rngs) -> Tensor:
-        return self.sample_with(network, given, sampler, rngs, Extras())[-1]
+        return self.sample_with(network, given, sampler, rngs, Extras())
 
-    def sample_with(
-        self, network: NetworkT, given: Batch, sampler: SamplerT, rngs: Rngs, extras: Extras
-    ) -> list[Tensor]:
+    def sample_with(self, network: NetworkT, given: Batch, sampler: SamplerT, rngs: Rngs, extras: Extras) -> Tensor:
         shape = (given.tokens.shape[1], network.get_buffer("table").shape[1])
         require(extras.noise is None or extras.noise.shape[1:] == shape, f"noise must have rows of the shape {shape}.")
-        steps = self.write(network, given, sampler, rngs, extras)
-        return [*steps, steps[-1]] if extras.trajectory else steps[-1:]
+        return self.write(network, given, sampler, rngs, extras)

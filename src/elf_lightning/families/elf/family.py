@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Annotated
 
 import torch
@@ -10,9 +11,9 @@ from torch import Tensor
 from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.core.family import RULED_OUT, Family
 from elf_lightning.core.losses import Losses
-from elf_lightning.core.passes import counting_passes
 from elf_lightning.core.randomness import Rngs, normal_rows
 from elf_lightning.core.sampling import Extras
+from elf_lightning.core.watching import show_step
 from elf_lightning.data.rows import Rows
 from elf_lightning.families.common.embedding import UsesEmbedder
 from elf_lightning.families.common.embedding_cache import Prompts
@@ -98,7 +99,7 @@ class ELFFamily(UsesEmbedder, Family[Network, FlowSampler]):
         return self.objective.loss_weights(Prompts(self.prompt_share, seed)(batch), seed)
 
     def sample(self, network: Network, given: Batch, sampler: FlowSampler, rngs: Rngs) -> Tensor:
-        return self.sample_with(network, given, sampler, rngs, Extras())[-1]
+        return self.sample_with(network, given, sampler, rngs, Extras())
 
     def token_logits(self, network: Network, given: Batch, where: Tensor, sampler: FlowSampler, rngs: Rngs) -> Tensor:
         """The decoding of the prediction from pure noise, which is the mean of all that might stand there."""
@@ -116,9 +117,7 @@ class ELFFamily(UsesEmbedder, Family[Network, FlowSampler]):
         guidance = torch.full((len(given),), float(sampler.guidance), device=device)
         return Field(network, source, to_device(given.is_source, device), guidance, sampler.source_guidance)
 
-    def sample_with(
-        self, network: Network, given: Batch, sampler: FlowSampler, rngs: Rngs, extras: Extras
-    ) -> list[Tensor]:
+    def sample_with(self, network: Network, given: Batch, sampler: FlowSampler, rngs: Rngs, extras: Extras) -> Tensor:
         device, shape = network.device, (given.tokens.shape[1], network.embedding_width)
         field = self._field(network, given, sampler)
         noise = normal_rows(rngs, shape, device)
@@ -135,10 +134,7 @@ class ELFFamily(UsesEmbedder, Family[Network, FlowSampler]):
             # A text is settled early on the path, so the root spreads the strengths over the times that change it.
             times = torch.lerp(times, torch.ones_like(times), 1 - extras.strength**0.5)
             draft = [self.embedder(network, given)]
-        steps = []
         for z, prediction in sampler.integrate(field, times, noise, lambda: normal_rows(rngs, shape, device), *draft):  # noqa: B007
-            if extras.trajectory:
-                with counting_passes(network, len(given)):  # apart, since the sample does not need these
-                    steps.append(network.decode(prediction, field.guidance))
+            show_step(partial(network.decode, prediction, field.guidance))
         require(z.isfinite().all(), "Sampling gave values that are not finite. The weights or the guidance are off.")
-        return [*steps, network.decode(z, field.guidance)]
+        return network.decode(z, field.guidance)

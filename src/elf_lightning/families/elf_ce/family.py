@@ -114,7 +114,7 @@ class ELFCEFamily(UsesEmbedder, Family[ELFCENetwork, ELFCESampler]):
     def sample(
         self, network: ELFCENetwork, given: Batch, sampler: ELFCESampler, rngs: Sequence[np.random.Generator]
     ) -> Tensor:
-        return self.sample_with(network, given, sampler, rngs, Extras())[-1]
+        return self.sample_with(network, given, sampler, rngs, Extras())
 
     def sample_with(
         self,
@@ -123,12 +123,11 @@ class ELFCEFamily(UsesEmbedder, Family[ELFCENetwork, ELFCESampler]):
         sampler: ELFCESampler,
         rngs: Sequence[np.random.Generator],
         extras: Extras,
-    ) -> list[Tensor]:
+    ) -> Tensor:
         shape = (given.tokens.shape[1], network.embedding_width)
         require(extras.noise is None or extras.noise.shape[1:] == shape, f"noise must have rows of the shape {shape}.")
         draft = None if extras.strength is None else self.embedder(network, given)
-        steps = Writer(network, given, sampler, rngs, extras, self._embed_given(network, given), draft).write(self.room)
-        return [*steps, steps[-1]] if extras.trajectory else steps[-1:]
+        return Writer(network, given, sampler, rngs, extras, self._embed_given(network, given), draft).write(self.room)
 
     def token_logits(
         self,

@@ -1,7 +1,8 @@
 """ELF-CE's sampler: every pass puts fresh noise on the prediction of the pass before."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch.nn import functional as F
 from elf_lightning.core.batch import Batch, rows_where, to_device
 from elf_lightning.core.passes import count_pass
 from elf_lightning.core.sampling import BaseSampler, Extras
+from elf_lightning.core.watching import show_step
 from elf_lightning.families.common.rows import at
 from elf_lightning.families.elf_ce.network import LIKELIEST, Context, ELFCENetwork
 from elf_lightning.families.elf_ce.objective import packed_noise
@@ -123,27 +125,32 @@ class Writer:
     source: Tensor
     draft: Tensor | None = None
 
-    def write(self, room: Room) -> list[Tensor]:
-        """The (B, L) tokens after each pass. An output that fills its room is drawn again with twice as much."""
+    def write(self, room: Room) -> Tensor:
+        """The (B, L) tokens. An output that fills its room is drawn again with twice as much."""
         network, given, eos = self.network, self.given, self.network.special.eos
         is_source, size = given.is_source, room.size(given.is_source)
         encoded, row_of_source = (
             network.encode(self.source, is_source[:, : self.source.shape[1]]),
             is_source.nonzero()[:, 0],
         )
-        tokens = given.tokens.masked_fill(~is_source, eos).repeat(self.sampler.steps, 1, 1)
+        tokens = given.tokens.masked_fill(~is_source, eos)
         is_open = ~is_source.all(1)
         while is_open.any():
             is_target = first_free(is_source, size) & is_open[:, None]
             sources = encoded[to_device(rows_where(is_open[row_of_source]), network.device)]
             context = network.context(sources, is_source[is_open], is_target[is_open])
-            tokens[:, is_target] = network.token_ids[self._passes(context, is_target)].cpu()
-            is_open &= ~(is_target & (tokens[-1] == eos)).any(1) & (size < (~is_source).sum(1))
+            for classes in self._passes(context, is_target):
+                show_step(partial(self._filled, tokens, is_target, classes), is_open)
+            tokens = self._filled(tokens, is_target, classes)
+            is_open &= ~(is_target & (tokens == eos)).any(1) & (size < (~is_source).sum(1))
             size = 2 * size
-        return list(to_device(tokens, network.device))
+        return to_device(tokens, network.device)
 
-    def _passes(self, context: Context, is_target: Tensor) -> Tensor:
-        """(steps, N) the likeliest classes after each pass."""
+    def _filled(self, tokens: Tensor, is_target: Tensor, classes: Tensor) -> Tensor:
+        return tokens.masked_scatter(is_target, self.network.token_ids[classes].cpu())
+
+    def _passes(self, context: Context, is_target: Tensor) -> Iterator[Tensor]:
+        """(N,) the likeliest classes after each pass."""
         network, sampler, extras, rows = self.network, self.sampler, self.extras, rows_where(is_target.any(1))
         assert isinstance(context.source, Memory)
         context = context._replace(source=network.blocks.read(context.source))
@@ -153,10 +160,9 @@ class Writer:
         # A text is settled early on the path, so the root spreads the strengths over the times that change it.
         start = 0.0 if extras.strength is None else sampler.end_time * (1 - extras.strength**0.5)
         likeliest = Shortlist(network, context, sampler.shortlist) if sampler.shortlist else network.likeliest
-        steps: list[Tensor] = []
-        for t in np.linspace(start, sampler.end_time, sampler.steps).tolist():
+        for number, t in enumerate(np.linspace(start, sampler.end_time, sampler.steps).tolist()):
             noise = packed_noise(self.rngs, is_target, network)
-            if extras.noise is not None and not steps:
+            if extras.noise is not None and not number:
                 noise = at(extras.noise.to(noise), is_target)
             count_pass(rows)
             features = network(c.new_full((len(rows),), t), sampler.state(x, noise, t), c, context)
@@ -165,6 +171,5 @@ class Writer:
             logits = sampler.apart(logits, classes, network.eos_class, context.rows)
             x = network.expected_embedding(logits / sampler.temperature, classes)
             c = sampler.self_cond_scale * x
-            steps.append(classes.gather(1, logits.argmax(1, keepdim=True))[:, 0])
+            yield classes.gather(1, logits.argmax(1, keepdim=True))[:, 0]
         require(c.isfinite().all(), "Sampling gave values that are not finite. The weights are off.")
-        return torch.stack(steps)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Literal
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from elf_lightning.core.batch import Batch
 from elf_lightning.core.sampling import BaseSampler
+from elf_lightning.core.watching import show_classes
 from elf_lightning.families.common.categorical import over_logits
 from elf_lightning.families.flm.clock import tau_of, time_of
 from elf_lightning.families.flm.network import FLMNetwork, Noise, noise_state, predict, predicted_state
@@ -61,6 +63,7 @@ def write(network: FLMNetwork, given: Batch, sampler: FLMSampler, new_noise: Cal
     for step in range(sampler.steps):
         end = ends[step].expand(len(rows)) if sampler.rule == "jump" else None
         features = predict(network, given, state, taus[step].expand(len(rows)), end)
+        show_classes(network, partial(_likeliest, network, features))
         if step == sampler.steps - 1:
             break
         p, t, following, landing = predicted_state(network, features), *times[step : step + 2], landings[step]
@@ -75,6 +78,9 @@ def write(network: FLMNetwork, given: Batch, sampler: FLMSampler, new_noise: Cal
             state = float((1 - landing) / (1 - t)) * state + float((landing - t) / (1 - t) - landing + following) * p
         if gamma:
             state = state + float(gamma * (1 - following)) * noise_state(network, new_noise(), rows, length)
-    return over_logits(network.unembedding, features.flatten(0, 1), lambda logits, _: logits.argmax(-1)).view(
-        -1, length
-    )
+    return _likeliest(network, features)
+
+
+def _likeliest(network: FLMNetwork, features: Tensor) -> Tensor:
+    classes = over_logits(network.unembedding, features.flatten(0, 1), lambda logits, _: logits.argmax(-1))
+    return classes.view(features.shape[:2])

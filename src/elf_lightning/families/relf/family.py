@@ -68,11 +68,9 @@ class ReLFFamily(TokenFlow[ReLFNetwork, ReLFSampler], Family[ReLFNetwork, ReLFSa
         batch = filled(batch if step is None else self.prompted(batch, seed), network.special.eos)
         return relf_losses(network, batch, Draws.of(batch, seed, network, step is not None and self.shape.dropout > 0))
 
-    def write(
-        self, network: ReLFNetwork, given: Batch, sampler: ReLFSampler, rngs: Rngs, extras: Extras
-    ) -> list[Tensor]:
-        steps = write(network, given, sampler, noise_of(rngs, given, network), extras)
-        return [network.finished_rows(given, classes) for classes in steps]
+    def write(self, network: ReLFNetwork, given: Batch, sampler: ReLFSampler, rngs: Rngs, extras: Extras) -> Tensor:
+        classes = write(network, given, sampler, noise_of(rngs, given, network), extras)
+        return network.finished_rows(given, classes)
 
     def token_logits(
         self, network: ReLFNetwork, given: Batch, where: Tensor, sampler: ReLFSampler, rngs: Rngs

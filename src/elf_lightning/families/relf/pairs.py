@@ -67,7 +67,7 @@ class TeacherPairs:
     @torch.no_grad()
     def _make(self, numbers: list[int], given: Batch, noise: Tensor) -> None:
         started = time.perf_counter()
-        (classes,) = write(self.teacher, given, self.sampler, lambda: noise, Extras())
+        classes = write(self.teacher, given, self.sampler, lambda: noise, Extras())
         records = np.empty(len(numbers), self.record)
         records["number"], records["tokens"] = numbers, self.teacher.finished_rows(given, classes).cpu().numpy()
         self.tokens.update(zip(numbers, records["tokens"], strict=True))

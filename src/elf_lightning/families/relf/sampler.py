@@ -64,20 +64,18 @@ def noise_of(rngs: Rngs, given: Batch, network: ReLFNetwork) -> Callable[[], Ten
 
 def write(
     network: ReLFNetwork, given: Batch, sampler: ReLFSampler, noise: Callable[[], Tensor], extras: Extras
-) -> list[Tensor]:
-    """(B, L) the likeliest classes of the last pass, and for a trajectory first those of all others."""
+) -> Tensor:
+    """(B, L) the likeliest classes of the last pass."""
     z, times = noise(), sampler.times(network, extras.strength)
     z = z if extras.noise is None else extras.noise.to(z)
     if extras.strength is not None:
         z = network.state(network.classes_of(given), z, times[0].expand(len(z)))
-    c, guidance, average, steps = torch.zeros_like(z), z.new_full((len(z),), sampler.guidance), None, []
+    c, guidance, average = torch.zeros_like(z), z.new_full((len(z),), sampler.guidance), None
     renewed = min(sampler.gamma / sampler.steps, 1)
     for number, t in enumerate(times):
         by_row, is_last = t.expand(len(z)), number == sampler.steps - 1
         features = network(z, c, by_row, guidance, given)
         show_classes(network, partial(network.best_classes, features, z, by_row))
-        if is_last or extras.trajectory:
-            steps.append(network.best_classes(features, z, by_row))
         if is_last:
             break
         c, duration = network.prediction(features, z, by_row), times[number + 1] - t
@@ -88,4 +86,4 @@ def write(
             z = torch.lerp(z, t * target, renewed) + (1 - t) * (1 - (1 - renewed) ** 2) ** 0.5 * noise()
         z = torch.lerp(z, target, duration / (1 - t))
     require_finite(features)
-    return steps
+    return network.best_classes(features, z, by_row)
