@@ -6,11 +6,12 @@ from functools import cache
 from pathlib import Path
 
 from elf_lightning.data.reading import grammar
+from elf_lightning.data.writing_tables import spreadsheet
 from elf_lightning.evaluation.metrics.references import against_references, paired_bootstrap
 from elf_lightning.evaluation.metrics.scores import FIDELITY, JUDGED, Figures, variety, verdict_shares
 from elf_lightning.evaluation.outputs import Scorer, best_device, in_order_of, read_column
 from elf_lightning.evaluation.reports import plots, tables
-from elf_lightning.evaluation.reports.markup import Table, spreadsheet
+from elf_lightning.evaluation.reports.markup import Table
 from elf_lightning.evaluation.reports.report import Point, Protocol, Report, rows_of
 from elf_lightning.evaluation.reports.runs import REAL, Run, over_training_seeds
 from elf_lightning.runtime.atomic import write_text

@@ -1,11 +1,8 @@
-"""A table for the terminal, Markdown, LaTeX or a spreadsheet. In each, a user's text stays text."""
+"""A table for the terminal, Markdown or LaTeX. In each, a user's text stays text."""
 
-import csv
-import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from tabulate import LATEX_ESCAPE_RULES, tabulate
 
@@ -63,13 +60,3 @@ def _tabular(columns: Sequence[Sequence[str]]) -> str:
 
 def _latex(text: str) -> str:
     return " ".join(text.split()).translate(str.maketrans(LATEX_ESCAPE_RULES | _MORE_LATEX))
-
-
-def spreadsheet(rows: Iterable[Iterable[Any]]) -> str:
-    """CSV. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    file = io.StringIO()
-    csv.writer(file, lineterminator="\n").writerows(
-        [f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell) else cell for cell in row]
-        for row in rows
-    )
-    return file.getvalue()

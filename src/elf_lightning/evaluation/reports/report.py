@@ -8,10 +8,10 @@ from statistics import fmean, stdev
 from typing import Any
 
 from elf_lightning.core.answers import AnswerRule
+from elf_lightning.data.writing_tables import spreadsheet
 from elf_lightning.evaluation.metrics.marks import marks
 from elf_lightning.evaluation.metrics.scores import FIDELITY, Figures, Premise, in_order
 from elf_lightning.evaluation.reports.formats import read_result, write_result
-from elf_lightning.evaluation.reports.markup import spreadsheet
 from elf_lightning.runtime.atomic import write_text
 from elf_lightning.runtime.errors import require
 from elf_lightning.weights.fingerprint import Fingerprint, differing
