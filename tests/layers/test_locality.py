@@ -114,9 +114,10 @@ def test_e2d2_reads_with_its_caches_what_it_trains_on():
 
 
 def test_a_run_from_before_these_settings_goes_on_without_them():
-    settings = {"model": {"class_path": "AR", "network": {"depth": 3}}}
+    settings = {"model": {"class_path": "AR", "network": {"depth": 3}}, "trainer": {"max_steps": 640}}
     earlier = Command(**migrated({"family": "AR", "settings": settings}, 2)["command"])
     configs = ["pairs", "baselines/ar", "tiny"]
     new, resumed = Recipe(configs), Recipe(configs, earlier=earlier, resumes=True)
     assert new.compose(ARFamily)["model"]["network"]["neighbours"] == 2
     assert Shape(**resumed.compose(ARFamily)["model"]["network"]) == Shape(3, 192, 4)
+    assert [recipe.compose(ARFamily)["trainer"]["max_steps"] for recipe in (new, resumed)] == [560, 640]

@@ -60,6 +60,8 @@ class Family(Configurable, ABC, Generic[NetworkT, SamplerT]):
     training_only: ClassVar[tuple[str, ...]] = ()
     #: Whether given positions may lie anywhere in a row. Otherwise they are a prefix.
     fills_gaps: ClassVar[bool] = True
+    #: Whether `losses` spends nothing on the fill after a batch's longest row. Alike lengths then share a micro-batch.
+    skips_fill: ClassVar[bool] = False
     #: What `negative_log_likelihood` returns, where the family has it.
     likelihood: ClassVar[Literal["exact", "bound"] | None] = None
 

@@ -60,6 +60,8 @@ def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
     settings, held = content["settings"], content.pop("predates", {})
     if content["family"] in ("AR", "MDLM", "Duo", "E2D2", "FLM"):
         content, held = content | {"settings": merge(settings, _NO_LOCALITY)}, merge(held, _NO_LOCALITY)
+    if content["family"] == "AR" and lookup(settings, "trainer.max_steps") == 640:  # `tiny` on pairs now takes fewer
+        held = merge(held, select(settings, "trainer.max_steps"))
     is_first_stage = content["family"] == "SpanCorruption" or _uses(settings, "model.objective", "DecoderObjective")
     keys = [key for slot, name, keys in _UNSEEN_BY_CONDITIONS if _uses(settings, slot, name) for key in (slot, *keys)]
     return content | {"command": {"settings": merge(held, {} if is_first_stage else select(settings, *keys))}}

@@ -44,6 +44,8 @@ class EvaluatedModel(StoredModel):
         positions = _POSITIONS_PER_PASS.get(device_type or self.device.type, _POSITIONS_PER_PASS["cpu"])
         most = self.micro_batch_size or max(1, positions // batch.tokens.shape[1])
         passes = max(1, -(-len(batch) // most))
+        if self.family.skips_fill:  # a pass is as long as its longest row
+            batch = batch[batch.is_valid.sum(1).argsort(descending=True, stable=True)]
         return batch.split(max(1, -(-len(batch) // passes)))
 
     def _without_autocast(self) -> torch.autocast:

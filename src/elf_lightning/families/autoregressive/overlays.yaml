@@ -13,7 +13,7 @@ tiny:
     PairDataModule:
       model:
         network: {neighbours: 2, restart_positions: true}
-      trainer: {max_steps: 640}
+      trainer: {max_steps: 560}
       evaluation:
         sweep: {beams: [1, 4]}
     Sudoku:
