@@ -2,10 +2,13 @@
 
 Prints one JSON object of GFLOP per row, by experiment. The step runs on the meta device, so nothing is computed.
 The optimizer's work is per step, not per row, and is left out. Every position of a row is filled: the worst case.
+A distillation's figure is the mean over its rounds.
 """
 
 import argparse
 import json
+from functools import partial
+from statistics import fmean
 
 from elf_lightning import load_experiment
 from elf_lightning.commands import quiet_transformers
@@ -22,7 +25,12 @@ def gflop_per_row(experiment: str) -> float:
     network = empty_network(family, len(tokenizer), tokenizer.special)
     rows = [([5] * layout.source_length, [5] * layout.length)] * ROWS
     batch = layout.batch(rows, range(ROWS), range(ROWS), tokenizer.special)
-    return count_flops(lambda part: family.losses(network, part, seed=0, step=0), batch, positions_per_pass=2**20) / 1e9
+    losses = [partial(family.losses, network)]
+    if experiment.startswith("distill/"):
+        teacher = empty_network(family, len(tokenizer), tokenizer.special).requires_grad_(False)
+        method = built.distill
+        losses = [partial(method.losses, family, network, teacher, round) for round in method.plan(family)]
+    return fmean(count_flops(partial(of, seed=0, step=0), batch, positions_per_pass=2**20) for of in losses) / 1e9
 
 
 if __name__ == "__main__":

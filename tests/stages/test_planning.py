@@ -70,7 +70,7 @@ def test_the_time_is_that_of_the_whole_run(jobs, plan, monkeypatch, no_pictures)
         return counted
 
     clock = type("Clock", (), {"perf_counter": lambda: ticks[0], "process_time": lambda: 0.0})
-    for module in rehearsal, embedding_cache, planning:
+    for module in rehearsal, embedding_cache, planning, stage_plan:
         monkeypatch.setattr(module, "time", clock)
     monkeypatch.setattr(Network, "forward", ticking(Network.forward, lambda z, *_: len(z)))
     monkeypatch.setattr(GaussianTable, "raw", ticking(GaussianTable.raw, lambda _, batch, drop: 3 * len(batch)))

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lightning.pytorch.loggers import Logger, TensorBoardLogger
+from lightning.pytorch.loggers import Logger, MLFlowLogger, TensorBoardLogger, WandbLogger
 from matplotlib.figure import Figure
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 
@@ -19,6 +19,8 @@ from elf_lightning.evaluation.reports.report import Report
 from elf_lightning.evaluation.reports.tables import points_table
 
 _LOSSES = {"train/loss": "Overview/3 training loss", "validation/loss": "Overview/4 validation loss"}
+# MLflow takes neither "=" nor "," in a metric's name.
+_MLFLOW_NAMES = str.maketrans({"=": "_", ",": " "})
 _LINES, _CHARACTERS = 13, 56
 
 
@@ -32,9 +34,14 @@ class Dashboard(TensorBoardLogger):
 
 
 def log_evaluation(
-    loggers: Sequence[Logger], report: Report, section: str, figures: dict[str, Figure], shown: dict[str, list[Record]]
+    loggers: Sequence[Logger],
+    report: Report,
+    section: str,
+    figures: dict[str, Figure],
+    shown: dict[str, list[Record]],
+    folder_name: str,
 ) -> None:
-    """Every logger gets the numbers. TensorBoard also gets the plots, the table and some samples."""
+    """Every logger gets the numbers. TensorBoard, W&B and MLflow also get the plots, the table and some samples."""
     default, headline = report.points[0], {report.quality, "gen_ppl", report.entropy, *FIDELITY}
     scalars = {f"{section}/{name}": value for name, value in default.figures.items()}
     scalars[f"{section}/collapsed"] = float(default.collapsed)
@@ -42,15 +49,44 @@ def log_evaluation(
     for point in report.points[1:]:
         for name in headline & point.figures.keys():
             scalars[f"{section}_sweep/{name}/{report.label(point)}"] = point.figures[name]
-    texts = {"table": points_table(report).markdown()}
-    texts |= {label: _samples_table(records) for label, records in shown.items()}
+    points, samples = points_table(report), {label: _samples_table(records) for label, records in shown.items()}
+    rows = [[label, *row] for label, table in samples.items() for row in table.rows]
+    tables = {"table": points, "samples": Table(["Sampler", *next(iter(samples.values())).header], rows)}
     for logger in loggers:
-        logger.log_metrics(scalars, report.step)
+        spelling = _MLFLOW_NAMES if isinstance(logger, MLFlowLogger) else {}
+        logger.log_metrics({name.translate(spelling): value for name, value in scalars.items()}, report.step)
         logger.save()
         if isinstance(logger, TensorBoardLogger):
             if section == "samples":
                 show_overview(logger, report, next(iter(shown.values())))
+            texts = {name: table.markdown() for name, table in ({"table": points} | samples).items()}
             show(logger, section, figures, texts, report.step)
+        elif isinstance(logger, WandbLogger):
+            _show_in_wandb(logger, section, figures, tables, report.step)
+        elif isinstance(logger, MLFlowLogger):
+            _show_in_mlflow(logger, f"{section}/{folder_name}", figures, tables)
+
+
+def _show_in_wandb(
+    logger: WandbLogger, section: str, figures: dict[str, Figure], tables: dict[str, Table], step: int
+) -> None:
+    for name, figure in figures.items():
+        logger.log_image(f"{section}/{name}", [figure], step)
+    for name, table in tables.items():
+        logger.log_table(f"{section}/{name}", _column_names(table), list(map(list, table.rows)), step=step)
+
+
+def _show_in_mlflow(logger: MLFlowLogger, folder: str, figures: dict[str, Figure], tables: dict[str, Table]) -> None:
+    """As artifacts of the run."""
+    for name, figure in figures.items():
+        logger.experiment.log_figure(logger.run_id, figure, f"{folder}/{name}.png")
+    for name, table in tables.items():
+        columns = dict(zip(_column_names(table), map(list, zip(*table.rows, strict=True)), strict=True))
+        logger.experiment.log_table(logger.run_id, columns, f"{folder}/{name}.json")
+
+
+def _column_names(table: Table) -> list[str]:
+    return [name or "Note" for name in table.header]
 
 
 def show(logger: TensorBoardLogger, section: str, figures: dict[str, Figure], texts: dict[str, str], step: int) -> None:
@@ -61,11 +97,11 @@ def show(logger: TensorBoardLogger, section: str, figures: dict[str, Figure], te
     logger.experiment.flush()
 
 
-def _samples_table(records: list[Record]) -> str:
+def _samples_table(records: list[Record]) -> Table:
     columns = {"source": "Source", "generated": "Output", "reference": "Reference"}
     columns = columns if "source" in records[0] else {"generated": "Sample"}
     rows = [[str(record["id"]), *(record[key] for key in columns)] for record in records]
-    return Table(["№", *columns.values()], rows).markdown()
+    return Table(["№", *columns.values()], rows)
 
 
 def show_overview(logger: TensorBoardLogger, report: Report, records: list[Record]) -> None:

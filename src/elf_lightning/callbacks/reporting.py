@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import asdict
+from datetime import UTC, datetime
 from pathlib import Path
 
 from lightning.pytorch import Trainer
@@ -16,11 +17,10 @@ from elf_lightning.evaluation.reports.formats import read_fingerprint, write_res
 from elf_lightning.evaluation.reports.markup import Table
 from elf_lightning.evaluation.reports.published import paper_figures, tokenizer_of
 from elf_lightning.evaluation.reports.report import REPORT, Report
-from elf_lightning.evaluation.reports.runs import EVALUATIONS
+from elf_lightning.evaluation.reports.runs import EVALUATIONS, METRICS
 from elf_lightning.training.module import LanguageModel
 from elf_lightning.weights.fingerprint import Fingerprint
 
-METRICS = "metrics.json"
 _ALL_EMPTY = (
     "Every sample is empty: so far the model has learned only that most positions end a text. Train for longer "
     "(--trainer.max_steps), or make the rows no longer than your texts need (--data.length). In a short run, also "
@@ -53,7 +53,9 @@ def publish(trainer: Trainer, evaluator: Evaluator, report: Report, folder: Path
     if trainer.state.fn != "fit":
         for target in (folder, root) if split == "test" else (folder,):
             write_result(target / METRICS, _metrics(evaluator, report, paper_system))
-    log_evaluation(trainer.loggers, report, "samples" if split == "validation" else "test", figures, evaluator.shown)
+    log_evaluation(
+        trainer.loggers, report, "samples" if split == "validation" else "test", figures, evaluator.shown, folder.name
+    )
 
 
 def _metrics(evaluator: Evaluator, report: Report, paper_system: str | None) -> Figures:
@@ -64,6 +66,7 @@ def _metrics(evaluator: Evaluator, report: Report, paper_system: str | None) -> 
     facts |= {"protocol": asdict(report.protocol), "real": report.real, "cost": report.cost}
     facts |= {"fingerprint": asdict(report.fingerprint), "paper": _paper_figures(report, paper_system) or None}
     facts |= {"scored_on": model.data.origin(evaluator.split)[0], "settings": model.describe().settings}
+    facts |= {"finished_at": datetime.now(UTC).isoformat(timespec="microseconds")}
     return point.figures | evaluator.signatures | model.held_out_losses | facts
 
 

@@ -5,12 +5,14 @@ from dataclasses import replace
 
 from lightning.pytorch import Trainer
 
+from elf_lightning.commands.best import BEST, with_best_sampler
 from elf_lightning.commands.help import Section, group, sections
 from elf_lightning.commands.parser import WEIGHTS_HELP, CommandParser
 from elf_lightning.core.family import Family
 from elf_lightning.core.rounds import Rounds
 from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.data.loading import RowDataModule
+from elf_lightning.runtime.errors import require
 from elf_lightning.settings.classes import load_shipped, parameters
 from elf_lightning.settings.files import known_experiments, to_yaml
 from elf_lightning.settings.flags import read_flag
@@ -24,7 +26,8 @@ from elf_lightning.training.stored import OUTSIDE_MODEL
 
 _ABOUT = """Settings come from the experiments, then from flags. A default below holds where no experiment states
 another: --print_config shows what a command comes to. A class is chosen by its name, as in --model.optimizer AdamW.
---first_stage.SETTING is a setting that differs in a stage that is trained first, such as a separate decoder's."""
+--first_stage.SETTING is a setting that differs in a stage that is trained first, such as a separate decoder's.
+--sampler best is the best point of the latest sweep of --weights."""
 
 
 def parser(command: str) -> CommandParser:
@@ -69,6 +72,10 @@ def read(command: str, arguments: Sequence[str], meanings: Callable[[Job], dict[
         command,
         options.get("dry_run", False),
     )
+    if BEST in flags:
+        require(command != "distill", "--sampler best has no effect here: each student gets the sampler of its round.")
+        flags = with_best_sampler(flags, job.model, job.configs)
+        job = replace(job, flags=flags)
     if names := meanings(job):
         job = replace(job, flags=[(_renamed(key, names), value) for key, value in flags])
     if options.print_config:

@@ -15,7 +15,9 @@ from elf_lightning.commands.parser import CommandParser
 from elf_lightning.commands.progress import Plan, Progress, has_weights, plan, request_of
 from elf_lightning.commands.sets import SCORING, SeededRun, known_sets, read_set
 from elf_lightning.evaluation.reports.comparison import compare
-from elf_lightning.evaluation.reports.runs import STALE, load_run
+from elf_lightning.evaluation.reports.grids import GridRun, compare_grid, conflict
+from elf_lightning.evaluation.reports.report import Report
+from elf_lightning.evaluation.reports.runs import STALE, load_run, over_training_seeds
 from elf_lightning.runtime.errors import ElfError, require
 from elf_lightning.runtime.locks import exclusive
 from elf_lightning.runtime.signals import STOP_SIGNALS
@@ -59,11 +61,26 @@ def main(command: str, arguments: Sequence[str]) -> None:
         faults = [f"These runs failed, and are not compared: {names}. The causes are above."] if failed else []
         if done := [run for run in planned if run.folder not in failed]:
             try:
-                runs = [load_run(run.folder / str(Progress.load(run.folder).report), run.name) for run in done]
-                print("\n" + compare(runs, output))
+                print("\n" + _comparison(done, output))
             except ElfError as error:
                 faults.append(str(error))
     require(not faults, "\n".join(faults))
+
+
+def _comparison(done: Sequence[SeededRun], output: Path) -> str:
+    runs = [load_run(run.folder / str(Progress.load(run.folder).report), run.name) for run in done]
+    if not done[0].settings:
+        return compare(runs, output)
+    seeds: dict[tuple[str, ...], list[Report]] = {}
+    for seeded, run in zip(done, runs, strict=True):
+        seeds.setdefault((seeded.entry, *seeded.settings.values()), []).append(run.report)
+    grid = [
+        GridRun(entry, dict(zip(done[0].settings, values, strict=True)), report)
+        for (entry, *values), reports in seeds.items()
+        for report in over_training_seeds(reports)
+    ]
+    # A grid may vary what makes runs incomparable, such as the length. Its own table says so.
+    return "\n\n".join([*([] if conflict(grid) else [compare(runs, output)]), compare_grid(grid, output)])
 
 
 def _plans(runs: Sequence[SeededRun]) -> Iterator[tuple[SeededRun, Plan]]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from elf_lightning.callbacks.reporting import summary
 from elf_lightning.commands import arguments, quiet_transformers, say
+from elf_lightning.commands.best import best_command
 from elf_lightning.runtime.errors import require
 from elf_lightning.stages.stage import Stage
 
@@ -28,3 +29,4 @@ def main(command: str, words: Sequence[str]) -> None:
         if name in stage.model.held_out_losses:
             say(f"\nThe held-out perplexity {verb} {stage.model.held_out_losses[name]:.4g}, over this model's tokens.")
     say(f"\nThe samples and figures are in {stage.generation.folder}")
+    say(best_command(report, job.model, job.configs, job.raw_weights))

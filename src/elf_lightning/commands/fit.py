@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from elf_lightning.callbacks.reporting import summary
 from elf_lightning.commands import arguments, quiet_transformers, say, say_plan, say_what_next
+from elf_lightning.commands.best import best_command
 from elf_lightning.stages.folders import is_first_process
 from elf_lightning.stages.planning import plan_training
 from elf_lightning.stages.stage import Stage
@@ -23,7 +24,10 @@ def main(command: str, words: Sequence[str]) -> None:
     if report := stage.generation.report:
         say("\n" + summary(report, stage.generation.shown))
         _show_prompts(stage)
-    say_what_next(stage.folder / checkpoints.FOLDER / checkpoints.LAST, stage.folder)
+    last = stage.folder / checkpoints.FOLDER / checkpoints.LAST
+    say_what_next(last, stage.folder)
+    if report and len(report.points) > 1 and is_first_process():
+        say(best_command(report, load_weights(last), job.configs))
 
 
 def _show_prompts(stage: Stage) -> None:

@@ -9,7 +9,7 @@ from jsonargparse import ArgumentParser, Namespace
 
 from elf_lightning.runtime.errors import ElfError
 
-WEIGHTS_HELP = "A checkpoint, a run's folder, an exported folder, a hub name, or one of the authors' checkpoints."
+WEIGHTS_HELP = "A checkpoint, a run's folder, RUN:best, an exported folder, a hub name, or an authors' checkpoint."
 _WRONG_TYPE = r"--\1 must be of the type \2, not"
 
 

@@ -33,7 +33,7 @@ from elf_lightning.weights.fingerprint import (
     shareable,
     training_settings,
 )
-from elf_lightning.weights.loader import load_weights
+from elf_lightning.weights.loader import BEST_SUFFIX, load_weights
 
 _PROGRESS = "progress.json"
 
@@ -139,7 +139,8 @@ def plan(run: SeededRun, has_new_teacher: bool) -> Plan:
 def request_of(words: Sequence[str], run: SeededRun) -> Request | None:
     """None where the command reads weights of this set that are not at hand."""
     for folder in run.folder, *run.needs:
-        if ("--weights", str(folder)) in pairwise(words) and not has_weights(folder):
+        names = (name.removesuffix(BEST_SUFFIX) for flag, name in pairwise(words) if flag == "--weights")
+        if str(folder) in names and not has_weights(folder):
             return None
     job = _job(words)
     experiment = job.experiment(as_new=True)

@@ -39,7 +39,8 @@ class OpenWebText(TextDataModule):
     def published_size(self) -> Size | None:
         """The paper's five epochs are 95,085 steps of 512 rows, and 45.2 billion tokens."""
         is_the_papers = self.names["train"] == _OPENWEBTEXT and self.layout.length == 1024 and not self.limit
-        return Size(19_017 * 512, 9.04e9) if is_the_papers else None
+        has_its_tokens = self.tokenizer_name is None and not self.lossless
+        return Size(19_017 * 512, 9.04e9) if is_the_papers and has_its_tokens else None
 
 
 class WMT14(PairDataModule):

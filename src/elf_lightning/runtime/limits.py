@@ -9,6 +9,7 @@ MOST = {
     **dict.fromkeys(("batch_size", "micro_batch_size", "loss_rows"), 1_000_000),
     **dict.fromkeys(("num_samples", "test_samples", "vocabulary_size"), 10_000_000),
     "parameters": 20_000_000_000,
+    "grid_points": 1_000,
     "hold_out": 1_000_000_000,
     "seed": 2**63 - 1,
 }

@@ -19,7 +19,7 @@ from elf_lightning.stages.experiment import Experiment, model_classes, with_abso
 from elf_lightning.stages.folders import command_of
 from elf_lightning.stages.text_to_pairs import inherited_by_pairs
 from elf_lightning.weights import checkpoints
-from elf_lightning.weights.loader import load_weights, locate
+from elf_lightning.weights.loader import load_weights, run_of
 from elf_lightning.weights.model import Weights
 
 
@@ -128,10 +128,8 @@ class Job:
         if named:
             return Path(str(named)).expanduser()
         model = self.weights or self.ckpt_path
-        if model and not self.fine_tunes and self.command != "distill" and Path(model).expanduser().exists():
-            folder = locate(model).absolute().parent
-            if folder.name == checkpoints.FOLDER:
-                return folder.parent
+        if model and not self.fine_tunes and self.command != "distill" and (run := run_of(model)):
+            return run
         suffixes = {"distill": "-distilled", "validate": "-validate", "test": "-test"}
         return Path("runs", self.name + ("-tuned" if self.fine_tunes else suffixes.get(self.command, "")))
 
@@ -139,7 +137,7 @@ class Job:
     def name(self) -> str:
         parts = [Path(c).stem if Path(c).suffix else c for c in self.configs if not c.startswith("hardware/")]
         parts += [Path(self.weights).stem] if self.weights and not parts else []
-        return "-".join(parts).replace("/", "_") or "run"
+        return "-".join(parts).replace("/", "_").replace(":", "-") or "run"
 
 
 def _is_a_runs_own(layer: Layer) -> bool:

@@ -44,8 +44,7 @@ def plan_distillation(job: Job) -> Plan:
     for number in range(len(experiment.distill.plan(experiment.model.family))):
         stages = [*stages[-1:], round_stage(experiment, job.folder, number, teacher, teacher)]  # they share caches
         planner = StagePlanner(stages[-1], teacher, _steps_done(stages[-1]))
-        is_first = not any(plan.steps for plan in plans)
-        plans.append(planner.plan(scores_teacher=number == 0, fills_cache=is_first))
+        plans.append(planner.plan(scores_teacher=number == 0, is_first=not any(plan.steps for plan in plans)))
     return _total(plans, start_up)
 
 

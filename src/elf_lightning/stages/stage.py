@@ -19,6 +19,7 @@ from elf_lightning.settings.mappings import lookup, merge
 from elf_lightning.stages.experiment import Experiment
 from elf_lightning.stages.folders import is_first_process
 from elf_lightning.stages.resuming import Resume, find_resume
+from elf_lightning.stages.tracking import Tracking
 from elf_lightning.stages.trainers import make_trainer
 from elf_lightning.training.cost import parameters_of
 from elf_lightning.training.requirements import require_a_row_for_each_rank, require_fit_for_a_command
@@ -75,7 +76,8 @@ class Stage:
         """
         resume, changes = self.resume(checkpoint)
         done, options = resume.step if resume else 0, self._options(self.folder)
-        trainer = make_trainer(options, [*extra, *self.experiment.callbacks], training=True, first_step=done)
+        tracking = Tracking(self.folder)
+        trainer = make_trainer(options, [*extra, tracking, *self.experiment.callbacks], training=True, first_step=done)
         require_fit_for_a_command(trainer)
         require_a_row_for_each_rank(trainer, self.data.batch_size)
         if resume:
@@ -101,6 +103,7 @@ class Stage:
                 leftover.unlink()
             write_text(self.folder / "config.yaml", to_yaml(self.settings))
         rank_zero_info(f"Training {weights:,} parameters from step {done:,} to {steps:,} in {self.folder}")
+        tracking.join(trainer, continues=resume is not None)
         trainer.fit(self.model, datamodule=self.data, ckpt_path=resume.path if resume else None, weights_only=True)
         if resume and trainer.global_step == done:
             self._finish(resume, " Its time is up, counted over all its jobs. Raise --trainer.max_time to go on.")
@@ -128,6 +131,7 @@ class Stage:
         else:
             trainer = make_trainer(self._options(folder), [self.generation], training=False)
             require_fit_for_a_command(trainer)
+            Tracking(self.folder).join(trainer, continues=True)
             (trainer.test if split == "test" else trainer.validate)(self.model, datamodule=self.data, verbose=False)
         self._name_last_report()
         assert self.generation.report is not None

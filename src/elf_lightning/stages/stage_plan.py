@@ -1,6 +1,7 @@
 """The cost of one stage: from a rehearsal on this device, or from a count where the model does not fit it."""
 
 import math
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -103,7 +104,8 @@ class StagePlanner:
             self.notes.append(f"The time and memory of the judge are left out, since {judge} is not downloaded.")
             self.stage.generation = self.stage.experiment.changed({"evaluation": {"judge": None}}).evaluation
 
-    def plan(self, scores_teacher: bool = False, fills_cache: bool = True) -> Plan:
+    def plan(self, scores_teacher: bool = False, is_first: bool = True) -> Plan:
+        """Unless it `is_first` to train in its job, a cache that it takes over from an earlier stage is full."""
         with TemporaryDirectory() as folder:
             if self.model.distillation:
                 self.model.distillation.folder = Path(folder)
@@ -115,7 +117,7 @@ class StagePlanner:
             network, bf16 = self._shapes(), trainer.precision == "bf16-mixed"
             gigabytes = self._counted_memory(network, bf16)
             fits = _HEADROOM * gigabytes < cost.device_memory(self.device)
-            costs = self._measure(trainer, rehearsal, fills_cache) if fits else self._count(network, bf16, gigabytes)
+            costs = self._measure(trainer, rehearsal, is_first) if fits else self._count(network, bf16, gigabytes)
         parameters, steps = cost.parameters_of(self.model.network), self.steps_left
         memory = costs.gigabytes
         if memory and self.options["strategy"] == "fsdp":
@@ -186,13 +188,15 @@ class StagePlanner:
         count = self.stage.generation.counts["validation"] or 0
         return math.ceil(min(count, self.held_out if self.data.layout.has_source else count) / self.devices)
 
-    def _measure(self, trainer: Trainer, rehearsal: Rehearsal, fills_cache: bool) -> _Costs:
-        model, data, generation, started_at = self.model, self.data, self.stage.generation, rehearsal.now()
+    def _measure(self, trainer: Trainer, rehearsal: Rehearsal, is_first: bool) -> _Costs:
+        model, data, generation, started_at = self.model, self.data, self.stage.generation, time.perf_counter()
         model.family.fetch()
         model.bind_data(data, training=True)
+        once, started_at = time.perf_counter() - started_at, rehearsal.now()
+        fills_cache = is_first or not model.family.cache_filling().share
         self._settle_steps()
         generation.check(model)
-        once = rehearsal.now() - started_at
+        once += rehearsal.now() - started_at
         # Two passes will do for a step: the second is the first that runs beside the gradients.
         loss_rows = min(data.loss_rows, self.held_out) / self.devices
         rehearsed_loss_rows = data.loss_rows = min(
@@ -239,6 +243,7 @@ class StagePlanner:
         sampling = self._samples * len(generation.seeds) * passes * 2 * cost.parameters_of(network) * layout.length
         self.notes.append(
             f"The model does not fit this device's {cost.device_memory(self.device):.0f} GB, so no step was taken. The "
-            f"memory is counted, and the time assumes {_UTILISATION:.0%} of this device's peak."
+            f"memory is counted, and the time assumes {_UTILISATION:.0%} of this device's peak. The judge, and all "
+            "that is computed only once, are left out."
         )
         return _Costs(self.rows_per_device * model.flops_per_row / speed, sampling / speed, gigabytes)

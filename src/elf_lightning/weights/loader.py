@@ -21,12 +21,15 @@ from elf_lightning.weights.description import Description
 from elf_lightning.weights.export import CONFIG, TENSORS, TOKENIZER
 from elf_lightning.weights.model import Weights
 
+#: After a run's folder, it names the run's `best.ckpt`.
+BEST_SUFFIX = ":best"
+
 
 def load_weights(name: str | Path, configs: Sequence[str] = (), raw: bool = False) -> Weights:
     """Read a checkpoint, a run's folder, an export, a hub model, or one of the authors' checkpoints.
 
     Args:
-        name: Which.
+        name: Which. `RUN:best` is a run's best checkpoint.
         configs: The user's experiments. They describe an authors' checkpoint.
         raw: Take the raw weights instead of the EMA.
     """
@@ -41,6 +44,8 @@ def load_weights(name: str | Path, configs: Sequence[str] = (), raw: bool = Fals
 def locate(name: str) -> Path:
     """The checkpoint file or the exported folder that `name` stands for, downloaded if it is on the hub."""
     path = Path(name).expanduser()
+    if name.endswith(BEST_SUFFIX) and not path.exists():
+        return _best_of(name.removesuffix(BEST_SUFFIX))
     if not path.exists():
         on_hub = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(@.+)?", name) and path.suffix != ".ckpt"
         require(on_hub and not Path(path.parts[0]).is_dir(), f"{name} does not exist.")
@@ -55,6 +60,27 @@ def locate(name: str) -> Path:
     if newest is None:
         raise ElfError(f"{name} holds neither a checkpoint nor {TENSORS}.")
     return Path(newest)
+
+
+def run_of(name: str) -> Path | None:
+    """The folder of the run on this machine that these weights belong to."""
+    if not any(Path(local).expanduser().exists() for local in (name, name.removesuffix(BEST_SUFFIX))):
+        return None
+    folder = locate(name).absolute().parent
+    return folder.parent if folder.name == checkpoints.FOLDER else None
+
+
+def _best_of(name: str) -> Path:
+    run = run_of(name) if name and Path(name).expanduser().is_dir() else None
+    if run is None:
+        raise ElfError(f"{BEST_SUFFIX} goes after a run's folder, and '{name}' is none.")
+    best = run / checkpoints.FOLDER / checkpoints.BEST
+    require(
+        best.is_file(),
+        f"{name} has no {checkpoints.BEST}: its training ranked no step whose samples had not collapsed. "
+        f"Without {BEST_SUFFIX}, you get its last checkpoint.",
+    )
+    return best
 
 
 def _download(name: str) -> Path:

@@ -5,7 +5,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import cycle, product
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +28,9 @@ _NAMES = ("frontier", "quality", "steps", "passes", "seconds")
 _COSTS = ("steps", "passes", "seconds_per_sample")
 _AXES = {"steps": "Sampling steps", "passes": "Network passes"}
 # In inches. Scaled to the line of a paper, the type is still 6 to 7 points high.
-_WIDTH, _DPI = 7.5, 150
+WIDTH, DPI = 7.5, 150
 # Okabe and Ito's colours, which people with any colour blindness tell apart. With 7 markers, 42 runs look different.
-_COLOURS, _MARKERS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"), "osD^vP<"
+COLOURS, MARKERS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"), "osD^vP<"
 _DASHES = ("-", "--", "-.", ":")
 _LEGEND: dict[str, Any] = {"fontsize": 9, "handlelength": 3, "handletextpad": 0.2, "columnspacing": 1.5}
 _PLAIN = FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 1000 else f"{value:g}")
@@ -58,13 +58,19 @@ def draw(reports: Sequence[Report]) -> dict[str, Figure]:
 
 def save(figures: dict[str, Figure], folder: Path, formats: Sequence[str] = ("png",)) -> None:
     """Also removes what an earlier evaluation drew and this one does not, so that a folder shows one evaluation."""
-    for name, suffix in product(_NAMES, formats):
+    for name in _NAMES:
         if name in figures:
-            # Journals refuse the Type 3 fonts that a PDF would otherwise get.
-            with replacing(folder / f"{name}.{suffix}") as file, rc_context({"pdf.fonttype": 42}):
-                figures[name].savefig(file, format=suffix)
+            write(figures[name], folder / name, formats)
         else:
-            (folder / f"{name}.{suffix}").unlink(missing_ok=True)
+            for suffix in formats:
+                (folder / f"{name}.{suffix}").unlink(missing_ok=True)
+
+
+def write(figure: Figure, stem: Path, formats: Sequence[str]) -> None:
+    for suffix in formats:
+        # Journals refuse the Type 3 fonts that a PDF would otherwise get.
+        with replacing(stem.with_suffix(f".{suffix}")) as file, rc_context({"pdf.fonttype": 42}):
+            figure.savefig(file, format=suffix)
 
 
 def thumbnail(report: Report, figure: Figure) -> Figure:
@@ -80,13 +86,13 @@ def thumbnail(report: Report, figure: Figure) -> Figure:
     axes.set_xlabel("    ".join([_AXES.get(x, title(x)), *keys]), size=9, parse_math=False)
     axes.set_ylabel(title(y), size=9, parse_math=False)
     axes.tick_params(labelsize=8)
-    _scale(axes, x, y)
+    scale(axes, x, y)
     place_labels(axes, labels if x == report.entropy else [])
     return figure
 
 
 def _frontier(reports: Sequence[Report]) -> Figure:
-    figure = Figure(figsize=(_WIDTH, 4.6), dpi=_DPI, layout="constrained")
+    figure = Figure(figsize=(WIDTH, 4.6), dpi=DPI, layout="constrained")
     axes, protocol = figure.subplots(), reports[0].protocol
     labels = _curves(axes, reports, "entropy", "gen_ppl")
     if real := next((report.real for report in reports if "gen_ppl" in report.real), None):
@@ -94,7 +100,7 @@ def _frontier(reports: Sequence[Report]) -> Figure:
     _published(axes, reports, "entropy", "gen_ppl")
     axes.set_xlabel("Entropy in nats (higher is more varied)")
     axes.set_ylabel(f"Gen. PPL under {Path(protocol.judge or '').name} (lower is better)", parse_math=False)
-    _scale(axes, "entropy", "gen_ppl")
+    scale(axes, "entropy", "gen_ppl")
     _finish(figure, [axes], reports)
     place_labels(axes, labels)
     return figure
@@ -105,7 +111,7 @@ def _against(reports: Sequence[Report], x: str) -> Figure:
     names = [reports[0].quality, reports[0].entropy]
     if fidelity_notes(reports):
         names = ["bleu" if names[0] in FIDELITY else names[0], names[1], *FIDELITY]
-    figure = Figure(figsize=(_WIDTH, 0.6 + 1.3 * len(names)), dpi=_DPI, layout="constrained")
+    figure = Figure(figsize=(WIDTH, 0.6 + 1.3 * len(names)), dpi=DPI, layout="constrained")
     panels = list(figure.subplots(len(names) // 2, 2).flat)
     for axes, y in zip(panels, names, strict=True):
         _curves(axes, reports, x, y)
@@ -115,7 +121,7 @@ def _against(reports: Sequence[Report], x: str) -> Figure:
             _published(axes, reports, x, y)
         axes.set_xlabel(_AXES.get(x, title(x)), parse_math=False)
         axes.set_ylabel(title(y) + " (%)" * (y in FIDELITY), parse_math=False)
-        _scale(axes, x, y)
+        scale(axes, x, y)
     _finish(figure, panels, reports)
     return figure
 
@@ -157,10 +163,10 @@ def _style(families: Sequence[str], run: int, curve: int) -> tuple[str, str, str
     """A colour, a marker and dashes. Among several families a colour stands for one, so a student has its teacher's."""
     counts = Counter(families)
     number = run if len(families) > 1 else curve
-    colour, dashes = number, number // len(_COLOURS) if len(families) > 1 else 0
-    if 1 < len(counts) <= len(_COLOURS) and max(counts.values()) <= len(_DASHES):
+    colour, dashes = number, number // len(COLOURS) if len(families) > 1 else 0
+    if 1 < len(counts) <= len(COLOURS) and max(counts.values()) <= len(_DASHES):
         colour, dashes = list(counts).index(families[run]), families[:run].count(families[run])
-    return _COLOURS[colour % len(_COLOURS)], _MARKERS[number % len(_MARKERS)], _DASHES[(dashes + curve) % len(_DASHES)]
+    return COLOURS[colour % len(COLOURS)], MARKERS[number % len(MARKERS)], _DASHES[(dashes + curve) % len(_DASHES)]
 
 
 def _published(axes: Axes, reports: Sequence[Report], x: str, y: str) -> None:
@@ -182,7 +188,7 @@ def _published(axes: Axes, reports: Sequence[Report], x: str, y: str) -> None:
             axes.plot(*zip(*spots, strict=True), marker, color="grey", fillstyle="none", ms=4, zorder=1, label=name)
 
 
-def _scale(axes: Axes, x: str, y: str) -> None:
+def scale(axes: Axes, x: str, y: str) -> None:
     axes.grid(alpha=0.25)
     axes.margins(0.08)
     if y == "valid":
@@ -224,6 +230,6 @@ def _legend(figure: Figure, lines: Sequence[Artist], names: Sequence[str]) -> No
         return legend
 
     single = in_columns(1)
-    count = max(1, int(figure.bbox.width // (single.get_window_extent().width + 0.1 * _DPI)))
+    count = max(1, int(figure.bbox.width // (single.get_window_extent().width + 0.1 * DPI)))
     single.remove()
-    figure.set_figheight(figure.get_figheight() + in_columns(count).get_window_extent().height / _DPI)
+    figure.set_figheight(figure.get_figheight() + in_columns(count).get_window_extent().height / DPI)

@@ -14,6 +14,8 @@ from elf_lightning.runtime.errors import require
 
 #: In an evaluation's folder: the held-out text that its samples were held against.
 REAL = "real.jsonl"
+#: Beside the report of `elf validate` or `elf test`: the figures of the model's own sampler.
+METRICS = "metrics.json"
 #: In a run's folder: the evaluations that stand beside its own.
 EVALUATIONS = "evaluations"
 #: In the name of a run's folder that `elf compare` has set aside.
