@@ -16,8 +16,10 @@ from elf_lightning.commands.help import sections
 from elf_lightning.commands.parser import CommandParser
 from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.data.reading.lines import is_text
+from elf_lightning.data.reading.tables import is_table
 from elf_lightning.data.reading.texts import TextRows, one_line, read_text_rows
 from elf_lightning.data.writing_tables import writes_table
+from elf_lightning.inference.instructions import read_instructions
 from elf_lightning.inference.pipeline import Pipeline
 from elf_lightning.inference.sampling import Sample
 from elf_lightning.runtime.errors import require, require_at_least
@@ -96,7 +98,10 @@ def main(command: str, arguments: Sequence[str]) -> None:
     require(name == "prompt" or not options.prompt, "This model was trained on pairs. Give it a --source.")
     rows = TextRows(given or [])
     if options.input:
-        rows = read_text_rows(options.input, options.source_column, name, name == "prompt", with_records=not plain)
+        if pipeline.layout.template and is_table(options.input) and not options.source_column:
+            rows = read_instructions(options.input, pipeline.tokenizer, pipeline.layout)
+        else:
+            rows = read_text_rows(options.input, options.source_column, name, name == "prompt", with_records=not plain)
         require(any(given := rows.texts), f"{options.input} is empty.")
     each = options.num_samples or 1
     total = each * len(given or [""])

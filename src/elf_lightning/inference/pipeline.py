@@ -1,8 +1,9 @@
 """A trained model to text, without a Trainer."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal
@@ -18,7 +19,8 @@ from elf_lightning.core.network import TokenNetwork
 from elf_lightning.core.sampling import BaseSampler, Extras
 from elf_lightning.data.layout import Layout
 from elf_lightning.inference.healing import Healer
-from elf_lightning.inference.requests import Request, as_texts
+from elf_lightning.inference.instructions import Sources, as_sources
+from elf_lightning.inference.requests import Request
 from elf_lightning.inference.sampling import Sample, Writer
 from elf_lightning.inference.trajectories import Trajectory
 from elf_lightning.layers.compilation import accelerate, has_bf16
@@ -102,7 +104,7 @@ class Pipeline:
 
     def __call__(
         self,
-        sources: str | Iterable[str] | None = None,
+        sources: Sources | None = None,
         *,
         num_samples: int | None = None,
         sampler: BaseSampler | Mapping[str, Any] | None = None,
@@ -117,7 +119,8 @@ class Pipeline:
         """Texts. Sample i depends on (seed, i), and not on `batch_size`.
 
         Args:
-            sources: For a model of pairs its sources, and for a model of text its prompts.
+            sources: For a model of pairs its sources, and for a model of text its prompts. For a model of
+                instructions, each may also be a list of messages, or a mapping of its template's columns.
             num_samples: How many texts, or how many for each source, one after the other.
             sampler: The settings that differ from the model's own sampler.
             candidates: Draw this many for each text, and return the one that agrees best with the others.
@@ -158,8 +161,8 @@ class Pipeline:
 
     def stream(
         self,
-        indices: str | Iterable[str] | Sequence[int] | None = None,
-        sources: str | Iterable[str] | None = None,
+        indices: Sources | Sequence[int] | None = None,
+        sources: Sources | None = None,
         sampler: BaseSampler | Mapping[str, Any] | None = None,
         seed: int = 0,
         batch_size: int | None = None,
@@ -187,7 +190,8 @@ class Pipeline:
         require_at_least(0, seed=seed)
         require_at_least(1, batch_size=batch_size, num_samples=num_samples, max_tokens=max_tokens)
         require_within(0, 1, rewrite=rewrite)
-        numbers, texts = _numbers_and_texts(indices, sources, num_samples, noise)
+        read = partial(as_sources, tokenizer=self.tokenizer, layout=self.layout)
+        numbers, texts = _numbers_and_texts(indices, sources, read, num_samples, noise)
         conditioned = texts is not None and rewrite is None
         chosen = self.sampler_for(sampler, conditioned)
         chosen = chosen if candidates is None else replace(chosen, candidates=candidates)
@@ -260,13 +264,13 @@ class Pipeline:
 
 
 def _numbers_and_texts(
-    first: Any, sources: Any, num_samples: int | None, noise: Tensor | None
+    first: Any, sources: Any, read: Callable[[Any], list[str]], num_samples: int | None, noise: Tensor | None
 ) -> tuple[Sequence[int], list[str] | None]:
     """Each sample's number and text. The `first` argument of `stream` may be either."""
     is_list = isinstance(first, list | tuple | np.ndarray) and len(first) > 0
     if sources is None and not (isinstance(first, range) or (is_list and isinstance(first[0], Integral))):
         first, sources = None, first
-    texts = None if sources is None else as_texts(sources)
+    texts = None if sources is None else read(sources)
     if first is not None:
         require(all(isinstance(i, Integral) for i in first), "Give the sources once, or after the samples' numbers.")
         require(num_samples is None, "Give either the numbers of the samples or num_samples.")
