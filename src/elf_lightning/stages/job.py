@@ -8,7 +8,7 @@ from pathlib import Path
 from elf_lightning.data.loading import SPLITS, RowDataModule
 from elf_lightning.data.modules import PairDataModule
 from elf_lightning.runtime.errors import require
-from elf_lightning.settings.classes import name_of, parameters, shipped_class
+from elf_lightning.settings.classes import load_shipped, name_of, parameters, shipped_class
 from elf_lightning.settings.command import OF_A_RUN, PORTABLE, Command
 from elf_lightning.settings.files import Layer, known_experiments
 from elf_lightning.settings.flags import Flag
@@ -104,6 +104,7 @@ class Job:
         return stored
 
     def _names_pairs(self) -> bool:
+        load_shipped()
         data = self._users_recipe.stated().get("data")
         name = lookup(data, "class_path") if isinstance(data, dict) else data
         return bool(name) and issubclass(self._users_recipe.parser.find(name, (RowDataModule,), "data"), PairDataModule)
