@@ -62,7 +62,9 @@ def test_left_to_right_each_step_adds_a_token_and_max_tokens_saves_passes():
     assert searched.trajectory[:3] == whole.trajectory[:3] and searched.trajectory[-1] == searched.text
 
 
-def test_max_tokens_shortens_the_row_whatever_the_batch_is(writer):
+def test_max_tokens_shortens_the_row_whatever_the_batch_is(writer, monkeypatch):
+    assert samples(writer, max_tokens=3)[0].tokens[:3] == samples(writer)[0].tokens[:3]  # its rows are short already
+    monkeypatch.setattr("elf_lightning.inference.sampling._SHORTEST_ROW", 2)
     prompts, lengths = ["", "the red", "the dog " * 5 + "runs"], set()
     with writer.network.register_forward_pre_hook(lambda _, inputs: lengths.add(inputs[0].shape[1])):
         together = samples(writer, *prompts, max_tokens=3, heal=False)

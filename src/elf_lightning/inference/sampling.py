@@ -24,6 +24,8 @@ from elf_lightning.tokenizer import Tokenizer
 
 # Under `max_tokens`, given texts whose lengths round up to the same multiple of this share their passes.
 _LENGTH_STEP = 8
+# A network that sees its whole row loses its bearings in a very short one, and begins in mid-sentence.
+_SHORTEST_ROW = 32
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ class Writer:
         if not (self.max_tokens and self.network.takes_shorter_rows) or request.draft or extras.noise is not None:
             return self.layout.length
         given = -(-request.given_length(self.layout) // _LENGTH_STEP) * _LENGTH_STEP
-        return min(self.layout.length, given + max(self.max_tokens, 2))
+        return min(self.layout.length, max(given + self.max_tokens, _SHORTEST_ROW if self.family.fills_gaps else 2))
 
     def _whole_row(self, row: list[int], typed: Request) -> list[int]:
         """The row filled to its full length, and ended after `max_tokens` and between two characters."""
