@@ -15,11 +15,13 @@ import torch
 from elf_lightning import Pipeline
 from elf_lightning.data.reading.files import InMemory
 from elf_lightning.data.reading.hub import HubSource
+from elf_lightning.evaluation.metrics.fidelity import FidelityJudge
 from elf_lightning.evaluation.metrics.judge import Judge
 from elf_lightning.networks import Network
 from elf_lightning.stages.job import Job
 from elf_lightning.weights import loader
 from elf_lightning.weights.authors import convert
+from tests.evaluation.entailment import save_fidelity_judge
 from tests.recorded import FOLDER
 from tests.running import ROOT, elf, records
 
@@ -84,6 +86,8 @@ def a_users_folder(files, runs, monkeypatch):
     monkeypatch.setattr(HubSource, "open_shards", lambda s: [InMemory(nested, s.split, s.columns, s.format).examples])
     load = Judge.__init__
     monkeypatch.setattr(Judge, "__init__", lambda judge, _: load(judge, str(files / "judge")))
+    load_nli = FidelityJudge.__init__
+    monkeypatch.setattr(FidelityJudge, "__init__", lambda judge, _: load_nli(judge, save_fidelity_judge("nli")))
     monkeypatch.syspath_prepend(".")
 
 

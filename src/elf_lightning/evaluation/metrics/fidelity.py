@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
+from elf_lightning.core.ranks import rank_and_count
 from elf_lightning.evaluation.metrics.judge import by_length, working_on
 from elf_lightning.evaluation.metrics.scores import FIDELITY_JUDGE, Figures, Premise, Verdict, nfc, verdict_shares
 from elf_lightning.layers.linear import use_fast_products
@@ -48,11 +49,11 @@ class FidelityJudge:
     ) -> list[Verdict]:
         """Each text has one or more premises, and any of them may entail it. An empty text says nothing."""
         rows = [
-            [(nfc(premise).strip(), nfc(text).strip()) for premise in row if premise.strip() and text.strip()]
+            [(_plain(premise), _plain(text)) for premise in row if premise.strip() and text.strip()]
             for row, text in zip(premises, texts, strict=True)
         ]
-        new = sorted({pair for row in rows for pair in row} - self._verdicts.keys())
-        bar = tqdm(None, "Judging", len(new), leave=False, unit=" texts", delay=2, disable=None)
+        new, rank = sorted({pair for row in rows for pair in row} - self._verdicts.keys()), rank_and_count()[0]
+        bar = tqdm(None, "Judging", len(new), leave=False, unit=" texts", delay=2, disable=bool(rank) or None)
         with bar, working_on(self.model, torch.device(device)):
             for start in range(0, len(new), _PAIRS_AT_A_TIME):
                 self._judge(new[start : start + _PAIRS_AT_A_TIME], bar)
@@ -64,8 +65,9 @@ class FidelityJudge:
         windows = [window for of_pair in parts for of_part in of_pair for window in of_part]
         verdicts: dict[int, Verdict] = {}
         for batch in by_length({i: window["input_ids"] for i, window in enumerate(windows)}, self.model.device):
+            shown = len(verdicts) * len(pairs) // len(windows)
             verdicts |= dict(zip(batch, self._classify([windows[i] for i in batch]), strict=True))
-            bar.update(len(batch) * len(pairs) / len(windows))
+            bar.update(len(verdicts) * len(pairs) // len(windows) - shown)
         in_order = (verdicts[i] for i in range(len(windows)))
         for pair, of_pair in zip(pairs, parts, strict=True):
             of_parts = [max((next(in_order) for _ in of_part), key=_support) for of_part in of_pair]
@@ -102,6 +104,11 @@ class FidelityJudge:
             Verdict(names.get(row.index(max(row)), "neutral"), row[entailment], row[contradiction])
             for row in self.model(**inputs).logits.softmax(-1).tolist()
         ]
+
+
+def _plain(text: str) -> str:
+    """Line breaks and kinds of space say nothing, and the judges have hardly seen them."""
+    return " ".join(nfc(text).split())
 
 
 def _support(verdict: Verdict) -> tuple[int, float]:
