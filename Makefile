@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: install quickstart test test-slow kill-test bench gpu format
+.PHONY: install quickstart test test-slow kill-test bench gpu wide format
 
 install: $(INSTALLED)
 
@@ -41,6 +41,10 @@ gpu: $(INSTALLED)
 	$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("There is no GPU here.")'
 	timeout 300 sh -c "$(BIN)/pytest -m cuda --numprocesses 4 && \
 		$(BIN)/python benchmarks/speed.py --seconds 170 $(if $(PEER),--peer '$(PEER)')"
+
+# Three minutes each for ELF, ELF-CE and AR on the pairs in multi30k/, at ELF-B's width. FLAGS go to every run.
+wide: $(INSTALLED)
+	$(BIN)/elf compare wide/multi30k $(FLAGS)
 
 format: $(INSTALLED)
 	$(BIN)/ruff format .

@@ -1,4 +1,4 @@
-"""Count the bytes that one training step reads and writes outside its compiled code, by part.
+"""Count the bytes that one training step reads and writes outside its compiled code, by family and part.
 
 The step runs on the meta device as it would on a GPU, in bf16 and with compilation on, so nothing is computed. Each
 operation counts its inputs and its outputs once. A look-up counts only the rows that it fetches.
@@ -19,11 +19,11 @@ from torch.utils._pytree import tree_leaves
 from elf_lightning import load_experiment
 from elf_lightning.commands import quiet_transformers
 from elf_lightning.core.losses import total
-from elf_lightning.layers import unembedding
+from elf_lightning.layers import graphs
 from elf_lightning.layers.compilation import accelerate
 from elf_lightning.layers.unembedding import Unembedding
 from elf_lightning.networks import Embedder
-from elf_lightning.networks.embedders import passes
+from elf_lightning.settings.files import known_experiments
 from elf_lightning.training.average import WeightAverage
 from elf_lightning.training.optimizers import normalise_gradients, skip_unless
 from elf_lightning.weights.model import empty_network
@@ -81,8 +81,14 @@ def _size(tensor: torch.Tensor) -> int:
     return torch.Size(shape).numel() * tensor.element_size()
 
 
-def count(experiment: str, rows: int = 64) -> Traffic:
-    built, traffic = load_experiment(experiment), Traffic()
+def every_family() -> list[list[str]]:
+    """The experiments of each, at ELF-B's size on rows of 1,024."""
+    overlays = ["elf_ce", *(name for name in known_experiments() if name.startswith("baselines/"))]
+    return [["owt/elf_b"], *(["text", overlay] for overlay in overlays)]
+
+
+def count(*experiments: str, rows: int = 64) -> Traffic:
+    built, traffic = load_experiment(*experiments), Traffic()
     model, layout, tokenizer = built.model, built.data.layout, built.data.tokenizer
     network = empty_network(model.family, len(tokenizer), tokenizer.special)
     optimizer, average = model.make_optimizer(list(network.named_parameters())), WeightAverage(0.9999, False)
@@ -106,36 +112,30 @@ def count(experiment: str, rows: int = 64) -> Traffic:
         # Attention is compiled. It would refuse a bf16 mask here, since the meta device has no autocast.
         patch("torch.nn.functional.scaled_dot_product_attention", lambda q, k, v, *_, **__: q + (k + v).mean()),
         patch.object(Embedder, "__call__", traffic.within("encoder", Embedder.__call__)),
-        patch.object(Unembedding, "loss", traffic.within("cross-entropy", Unembedding.loss)),
+        patch.object(Unembedding, "loss", traffic.within("logits", Unembedding.loss)),
+        patch.object(Unembedding, "chunked_loss", traffic.within("logits", Unembedding.chunked_loss)),
     ):
-        forget_compiled()
+        graphs.compiled.cache_clear()  # it keeps what `torch.compile` gave it, which here is a stand-in
         accelerate(network, bf16=True, compile_blocks=True)
         step()  # the first makes the moments and loads the encoder
         with traffic:
             step()
-    forget_compiled()
+    graphs.compiled.cache_clear()
     return traffic
-
-
-def forget_compiled() -> None:
-    """These keep what `torch.compile` gave them, which here is a stand-in."""
-    passes._compiled_block.cache_clear()
-    unembedding._compiled_errors.cache_clear()
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("experiment", nargs="?", default="owt/elf_b")
+    parser.add_argument("experiments", nargs="*", help="One experiment and its overlays. Default: every family.")
     parser.add_argument("--rows", type=int, default=64)
     parser.add_argument("--top", type=int, default=0, help="Also list the operations that move the most.")
     options = parser.parse_args()
     quiet_transformers()
-    found = count(options.experiment, options.rows)
-    for name, operations in found.operations.items():
-        gigabytes = sum(size for (part, _), size in found.bytes.items() if part == name) / 1e9
-        print(json.dumps({"part": name, "GB": round(gigabytes, 1), "operations": operations}))
-    print(
-        json.dumps({"part": "all", "GB": round(found.bytes.total() / 1e9, 1), "operations": found.operations.total()})
-    )
-    for (part, name), size in found.bytes.most_common(options.top):
-        print(f"{size / 1e9:6.2f} GB  {name} ({part})")
+    for experiments in [options.experiments] if options.experiments else every_family():
+        traffic = count(*experiments, rows=options.rows)
+        for name, operations in [*traffic.operations.items(), ("all", traffic.operations.total())]:
+            size = sum(size for (part, _), size in traffic.bytes.items() if name in (part, "all"))
+            line = {"experiment": " ".join(experiments), "part": name, "GB": round(size / 1e9, 1)}
+            print(json.dumps(line | {"operations": operations}), flush=True)
+        for (part, name), size in traffic.bytes.most_common(options.top):
+            print(f"{size / 1e9:6.2f} GB  {name} ({part})")

@@ -8,13 +8,17 @@ from elf_lightning.core.losses import mean_loss, total
 from elf_lightning.families.common.transformer import TimedShape
 from elf_lightning.families.flm import FLMFamily, fmlm
 from elf_lightning.families.flm.clock import tau_of, time_of
-from elf_lightning.families.flm.network import noisy_state, probabilities
+from elf_lightning.families.flm.network import capped, noisy_state
 from elf_lightning.families.flm.objective import flm_loss
 from elf_lightning.families.flm.sampler import FLMSampler, write
 from tests.families import standins as s
 from tests.recorded import recorded
 
 FAMILY, VALUES = FLMFamily(TimedShape(2, 16, 2)), recorded("fmlm")
+
+
+def probabilities(network, features):
+    return capped(network.unembedding(features)).softmax(-1)
 
 
 class StandIn(s.Recorded):

@@ -149,6 +149,11 @@ def test_a_tokenizer_is_made_of_an_older_models_files_but_never_made_up():
 
 
 def test_the_byte_tokens_keep_the_rows_that_stored_models_were_trained_on():
-    table = ENCODER.pretrained.model.get_input_embeddings().weight
+    def table_for(token):
+        return pretrained.model_for(torch.tensor([token]), torch.device("cpu")).get_input_embeddings().weight
+
+    pretrained = T5Encoder().pretrained
+    assert len(table_for(32099)) == 32128  # as in its file
+    table = table_for(32100)
     assert len(table) == 32356 and abs(table[32100:].std() / table[:32100].std() - 1) < 0.02
     assert table[[32100, 32355], :2].flatten().tolist() == pytest.approx([-5.336, -2.984, -17.919, -7.077], abs=0.01)

@@ -1,5 +1,6 @@
 """The `elf` command. It imports a subcommand only to run it, since `generate` and `score` need no Lightning."""
 
+import gc
 import logging
 import os
 import sys
@@ -99,12 +100,22 @@ def _quiet_libraries() -> None:
         logging.getLogger(name).addFilter(lambda record: not str(record.msg).startswith(noise))
 
 
+def _import_for_good(command: str) -> None:
+    """Imports make very many lasting objects. Searching them for garbage would take a quarter of a short command."""
+    gc.disable()
+    _module(command)
+    gc.freeze()
+    gc.enable()
+
+
 def main() -> None:
     spin_briefly()
     _quiet_libraries()
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     sys.path.append("")  # so that a class_path finds the user's own module in the current folder
     try:
+        if sys.argv[1:] and sys.argv[1] in COMMANDS:
+            _import_for_good(sys.argv[1])
         run(sys.argv[1:])
     except ElfError as error:
         sys.exit(f"error: {error}")

@@ -31,7 +31,7 @@ def counting_passes(network: nn.Module, samples: int) -> Iterator[PassCounter]:
     """Count this thread's calls of `network`. An inner count takes its calls away from an outer one."""
     counter = PassCounter(samples)
 
-    def count_rows(_: nn.Module, positional: tuple[Any, ...], named: dict[str, Any]) -> None:
+    def count_call(_: nn.Module, positional: tuple[Any, ...], named: dict[str, Any]) -> None:
         if _ACTIVE.get() is counter:
             counter.network_rows += next(
                 (len(y) for y in (*positional, *named.values()) if torch.is_tensor(y)), samples
@@ -39,10 +39,16 @@ def counting_passes(network: nn.Module, samples: int) -> Iterator[PassCounter]:
 
     outer = _ACTIVE.set(counter)
     try:
-        with network.register_forward_pre_hook(count_rows, with_kwargs=True):
+        with network.register_forward_pre_hook(count_call, with_kwargs=True):
             yield counter
     finally:
         _ACTIVE.reset(outer)
+
+
+def count_rows(rows: int) -> None:
+    """For a call of the network within a compiled graph, where no hook runs."""
+    if counter := _ACTIVE.get():
+        counter.network_rows += rows
 
 
 def count_pass(rows: Tensor, times: Tensor | int = 1) -> None:

@@ -8,11 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from elf_lightning.core.passes import count_rows
 from elf_lightning.core.randomness import Rngs
 from elf_lightning.core.sampling import BaseSampler
 from elf_lightning.flow.interface import DualModeNetwork
 from elf_lightning.flow.momentum import with_momentum
 from elf_lightning.flow.path import NOISE_SCALE, gap, interpolate, logit_normal_grid, per_row, pin, shifted
+from elf_lightning.layers import graphs
 from elf_lightning.runtime.errors import require, require_at_least, require_positive
 
 
@@ -25,6 +27,7 @@ class Field:
         is_source: (B, L).
         guidance: (B,) the learned guidance ω.
         source_guidance: w. Any value but 1 also predicts without the source, in the same batch.
+        compiled: Whether an Euler step through it is one compiled graph, with all of the network.
     """
 
     network: DualModeNetwork
@@ -32,6 +35,7 @@ class Field:
     is_source: Tensor
     guidance: Tensor
     source_guidance: float = 1.0
+    compiled: bool = False
 
     def pin(self, y: Tensor) -> Tensor:
         return pin(y, self.source, self.is_source)
@@ -177,19 +181,34 @@ class Sampler(BaseSampler):
         """An Euler step. The SDE first goes back to the time α·t, with α = clip(1 − γ·(t_next − t), 0, 1)."""
         if not self._follows_flow:
             return self._predict_anew(field, state, interval)
-        z, t = state.z, interval.t
-        if self.gamma > 0 and not interval.is_last:
-            alpha = (1 - self.gamma * (interval.t_next - t)).clamp(0, 1)
-            z, t = field.pin(interpolate(z, interval.noise(), alpha)), alpha * t
+        back = None
+        if self.gamma > 0:  # the last step goes back by nothing, so that it needs no graph of its own
+            noise = torch.zeros_like(state.z) if interval.is_last else interval.noise()
+            back = noise, torch.full_like(interval.t, 0 if interval.is_last else self.gamma)
+        as_graph = field.compiled and len(state.z) > 1
+        if as_graph:
+            count_rows(len(state.z) * (1 if field.source_guidance == 1 else 2))
+        times = interval.t.contiguous(), interval.t_next.contiguous()
+        return graphs.run(Sampler._euler_step, self, field, state, *times, back, as_graph=as_graph)
+
+    def _euler_step(
+        self, field: Field, state: State, start: Tensor, end: Tensor, back: tuple[Tensor, Tensor] | None
+    ) -> State:
+        """`back` holds the SDE's fresh noise, and each row's γ."""
+        z, t = state.z, start
+        if back is not None:
+            noise, gamma = back
+            alpha = (1 - gamma * (end - start)).clamp(0, 1)
+            z, t = field.pin(interpolate(z, noise, alpha)), alpha * t
         prediction = field(z, state.prediction, t)
         if self.rule == "printed":
-            z, t = state.z, interval.t
+            z, t = state.z, start
         if not self.momentum:
-            return State(z + euler_move(z, prediction, t, interval.t_next - t), prediction)
+            return State(z + euler_move(z, prediction, t, end - t), prediction)
         earlier = state.mean_velocity if isinstance(state, _Moving) else None
-        length = per_row(self._grid_steps * (interval.t_next - interval.t))
+        length = per_row(self._grid_steps * (end - start))
         velocity, mean = with_momentum((prediction - z) / per_row(gap(t)), earlier, self.momentum, length)
-        return _Moving(z + per_row(interval.t_next - t) * velocity, prediction, mean)
+        return _Moving(z + per_row(end - t) * velocity, prediction, mean)
 
     def _predict_anew(self, field: Field, state: State, interval: Interval) -> State:
         """A step whose next state owes nothing to the velocity."""

@@ -10,28 +10,13 @@ from elf_lightning.layers.linear import linear
 
 #: In float32, 128 MB on a GPU and 16 MB on a CPU. A loss holds several tensors of this size.
 NUMBERS_AT_A_TIME = {"cuda": 2**25, "cpu": 2**22}
-#: From the logits of some positions, and which positions they are, to their summed loss.
-ChunkLoss = Callable[[Tensor, slice], Tensor]
-#: The same, for a loss that also gives its own gradient with respect to the logits.
+#: From the logits of some positions, and which positions they are, to their summed loss and its gradient.
 LossWithGradient = Callable[[Tensor, slice], tuple[Tensor, Tensor]]
 
 
 def chunks(count: int, numbers_each: int, device: torch.device) -> Iterator[slice]:
     size = max(1, NUMBERS_AT_A_TIME.get(device.type, NUMBERS_AT_A_TIME["cpu"]) // numbers_each)
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
-
-
-def chunked_loss(head: nn.Linear, features: Tensor, loss: ChunkLoss) -> Tensor:
-    """The sum of `loss` over the logits of (N, width) features. With N = 0 it is zero, and still joins the graph."""
-    trains = torch.is_grad_enabled()
-
-    def with_gradient(logits: Tensor, part: slice) -> tuple[Tensor, Tensor]:
-        with torch.set_grad_enabled(trains):
-            value = loss(logits.requires_grad_(trains), part)
-        return value, torch.autograd.grad(value, logits)[0] if trains else logits
-
-    parts = chunks(len(features), head.out_features, features.device)
-    return summed_loss(head, features, with_gradient, parts, features.dtype)
 
 
 def summed_loss(
@@ -42,7 +27,10 @@ def summed_loss(
     dtype: torch.dtype,
     scales: Tensor | None = None,
 ) -> Tensor:
-    """As `chunked_loss`, with logits in `dtype`. Each position's gradient is multiplied by its entry of `scales`."""
+    """The sum of `loss` over the logits of (N, width) features. With N = 0 it is zero, and still joins the graph.
+
+    The logits are in `dtype`. Each position's gradient is multiplied by its entry of `scales`.
+    """
     return _ChunkedLoss.apply(features, head.weight, head.bias, loss, parts, dtype, scales, torch.is_grad_enabled())
 
 

@@ -5,12 +5,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
 from elf_lightning.core.network import TokenNetwork
+from elf_lightning.layers import graphs
 from elf_lightning.layers.blocks import Block, Stack
-from elf_lightning.layers.positions import Positions
 from elf_lightning.layers.unembedding import Unembedding
 
 
@@ -56,12 +55,11 @@ class _Accelerated:
 
     def __init__(self, module: nn.Module, name: str, compiles: bool, checkpoints: bool) -> None:
         self.module, self.name, self.checkpoints = weakref.ref(module), name, checkpoints
-        self.method = getattr(type(module), name)
-        self.compiled = torch.compile(self.method) if compiles else None
+        self.method, self.compiles = getattr(type(module), name), compiles
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         """A copy of the module gets a method that is bound to the copy."""
-        return _Accelerated, (self.module(), self.name, self.compiled is not None, self.checkpoints)
+        return _Accelerated, (self.module(), self.name, self.compiles, self.checkpoints)
 
     def __call__(self, *arguments: Any) -> Tensor:
         if self.checkpoints:
@@ -70,10 +68,5 @@ class _Accelerated:
 
     def _run(self, *arguments: Any) -> Tensor:
         has_cache = not all(isinstance(given, Tensor | tuple | str | None) for given in arguments)
-        # A single row would get a graph of its own, and so would each state of a cache.
-        if self.compiled is None or has_cache or len(arguments[0]) < 2:
-            return self.method(self.module(), *arguments)
-        for rows in tree_leaves(arguments, is_leaf=lambda given: isinstance(given, Positions)):
-            if isinstance(rows, Tensor):
-                torch._dynamo.maybe_mark_dynamic(rows, 0)
-        return self.compiled(self.module(), *arguments)
+        # Each state of a cache would get a graph of its own.
+        return graphs.run(self.method, self.module(), *arguments, as_graph=self.compiles and not has_cache)

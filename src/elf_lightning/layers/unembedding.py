@@ -1,13 +1,13 @@
 """Features to tokens, without ever holding all logits."""
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from torch import Tensor
 
-from elf_lightning.layers.chunked import summed_loss
-from elf_lightning.layers.linear import Linear
+from elf_lightning.layers import graphs
+from elf_lightning.layers.chunked import chunks, summed_loss
+from elf_lightning.layers.linear import Linear, linear
 
 
 def _chunk_rows(features: Tensor, classes: int) -> int:
@@ -33,26 +33,57 @@ class Unembedding(Linear):
         return torch.where(self.token_ids[places] == tokens, places, (self.token_ids < self.unknown_id).sum())
 
     def best_tokens(self, features: Tensor) -> Tensor:
-        chunks = features.flatten(0, -2).split(_chunk_rows(features, self.out_features))
-        return self.token_ids[torch.cat([self(chunk).argmax(-1) for chunk in chunks])].view(features.shape[:-1])
+        flat = features.flatten(0, -2)
+        best = [self(flat[part]).argmax(-1) for part in chunks(len(flat), self.out_features, flat.device)]
+        return self.token_ids[torch.cat(best)].view(features.shape[:-1])
 
     def loss(self, features: Tensor, tokens: Tensor, weights: Tensor) -> Tensor:
         """The weighted sum of the cross-entropies of (N, D) features."""
         classes = self.classes(tokens)
 
         def cross_entropy(logits: Tensor, part: slice) -> tuple[Tensor, Tensor]:
-            right, errors_of = classes[part], _errors
-            if self.bf16 and self.compiled and len(logits) > 1:  # one row would get a graph of its own
-                errors_of = _compiled_errors()  # type: ignore[assignment]
-                for tensor in logits, right:
-                    torch._dynamo.maybe_mark_dynamic(tensor, 0)
-            log_p, errors = errors_of(logits, right)
+            log_p, errors = graphs.run(_errors, logits, classes[part], as_graph=self.bf16 and self.compiled)
             return -(log_p * weights[part]).sum(), errors
 
+        return summed_loss(self, features, cross_entropy, self._large_chunks(features), self._dtype(features), weights)
+
+    def chunked_loss(
+        self, features: Tensor, loss: Callable[..., Tensor], inputs: Callable[[slice], Sequence[Tensor]]
+    ) -> Tensor:
+        """The sum of any loss over the logits of (N, D) features.
+
+        Args:
+            loss: From some positions' logits, and their `inputs`, to each one's loss. It is compiled where the blocks
+                are, so it should be a plain function.
+            inputs: Tensors with one entry for each of these positions.
+        """
+        trains, fuses = torch.is_grad_enabled(), self.bf16 and self.compiled
+
+        def with_gradient(logits: Tensor, part: slice) -> tuple[Tensor, Tensor]:
+            given = inputs(part)
+            with torch.set_grad_enabled(trains):
+                value = graphs.run(_summed_in_fp32, loss, logits.requires_grad_(trains), *given, as_graph=fuses)
+            return value, torch.autograd.grad(value, logits)[0] if trains else logits
+
+        # Unfused, a loss holds several tensors of a chunk's size.
+        parts = self._large_chunks(features) if fuses else chunks(len(features), self.out_features, features.device)
+        return summed_loss(self, features, with_gradient, parts, self._dtype(features))
+
+    @torch.no_grad()
+    def target_logits(self, features: Tensor) -> Tensor:
+        """A teacher's logits, in the precision that a loss takes them in."""
+        return linear(*(y.to(self._dtype(features)) for y in (features, self.weight, self.bias)))
+
+    def _dtype(self, features: Tensor) -> torch.dtype:
+        return torch.bfloat16 if self.bf16 else features.dtype
+
+    def _large_chunks(self, features: Tensor) -> Iterable[slice]:
         size = (2 if self.bf16 else 1) * _chunk_rows(features, self.out_features)
-        parts = (slice(start, start + size) for start in range(0, len(features), size))
-        dtype = torch.bfloat16 if self.bf16 else features.dtype
-        return summed_loss(self, features, cross_entropy, parts, dtype, weights)
+        return (slice(start, start + size) for start in range(0, len(features), size))
+
+
+def _summed_in_fp32(loss: Callable[..., Tensor], logits: Tensor, *inputs: Tensor) -> Tensor:
+    return loss(logits.float(), *inputs).sum()
 
 
 def _errors(logits: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
@@ -62,8 +93,3 @@ def _errors(logits: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
     of_right = log_p.gather(1, right[:, None])
     # In bf16, p − 1 would be zero wherever p is above 0.998.
     return of_right[:, 0].float(), log_p.exp_().scatter_(1, right[:, None], of_right.expm1())
-
-
-@cache
-def _compiled_errors() -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]:
-    return torch.compile(_errors)

@@ -120,7 +120,8 @@ class Network(EmbeddedNetwork):
         return self.prediction.to_clean(output, z, t)
 
     def denoise(self, z: Tensor, c: Tensor, t: Tensor, guidance: Tensor) -> Tensor:
-        return self(z, c, t, guidance, len(z))[0]
+        run = self.forward if torch.compiler.is_compiling() else self  # a hook would break a sampler's graph
+        return run(z, c, t, guidance, len(z))[0]
 
     def decode(self, z: Tensor, guidance: Tensor) -> Tensor:
         """The (B, L) most likely tokens at `z`."""

@@ -9,8 +9,8 @@ from elf_lightning.settings.mappings import Settings, leaves, lookup, merge, sel
 TRAINER_SETTINGS = tuple(f"trainer.{k}" for k in ("max_steps", "max_epochs", "val_check_interval", "log_every_n_steps"))
 #: What a run carries along. Nothing of its machine: no devices, no folder, and no logger or callback to import.
 PORTABLE = ("seed", "model", "data", "sampler", "ema", "checkpoints", "evaluation", "distill", *TRAINER_SETTINGS)
-#: What a run that goes on keeps. A new one that starts from its weights has no first stage.
-OF_A_RUN = (*PORTABLE, "first_stage")
+#: What a run that goes on keeps. A new one that starts from its weights has no first stage, and any precision.
+OF_A_RUN = (*PORTABLE, "first_stage", "trainer.precision")
 
 
 @dataclass(frozen=True)

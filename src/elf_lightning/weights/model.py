@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from elf_lightning.core.family import Family
 from elf_lightning.core.network import FROZEN, LOSS_WEIGHTS, TOKEN_IDS, TokenNetwork
@@ -25,9 +26,20 @@ from elf_lightning.tokenizer import SpecialIds, Tokenizer
 from elf_lightning.weights.description import Description
 
 
+class _WithoutRandomWeights(TorchFunctionMode):
+    """Skips drawing and scaling them. On the meta device that imports torch's compiler, which takes over a second."""
+
+    def __torch_function__(self, function: Any, types: Any, positional: Any = (), named: Any = None) -> Any:
+        if function is nn.init.normal_:
+            return named["tensor"]
+        if function is Tensor.mul and positional[0].is_meta and isinstance(positional[-1], float):
+            return positional[0]
+        return (torch.empty if function is torch.randn and not named else function)(*positional, **named or {})
+
+
 def empty_network(family: Family, classes: int, special: SpecialIds) -> TokenNetwork:
     """A network on the meta device, to assign weights to."""
-    with torch.device("meta"):
+    with torch.device("meta"), _WithoutRandomWeights():
         return family.new_network(torch.empty(classes, dtype=torch.long), special)
 
 

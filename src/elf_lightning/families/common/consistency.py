@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from elf_lightning.core.rounds import FamilyT, NetworkT, Round, Rounds
-from elf_lightning.layers.chunked import chunked_loss
+from elf_lightning.layers.unembedding import Unembedding
 from elf_lightning.runtime.errors import require, require_at_least
 
 
@@ -37,12 +37,11 @@ class HalvingRounds(Rounds[FamilyT, NetworkT]):
         return [Round(steps, record, {"sampler": sampler | {"steps": steps}}) for steps in self.rounds]
 
 
-def reverse_kl(head: nn.Linear, features: Tensor, teacher_head: nn.Linear, teacher_features: Tensor) -> Tensor:
+def reverse_kl(head: Unembedding, features: Tensor, teacher_head: Unembedding, teacher_features: Tensor) -> Tensor:
     """KL(student ‖ teacher), summed over the positions of two (N, width) features."""
+    return head.chunked_loss(features, _divergence, lambda part: [teacher_head.target_logits(teacher_features[part])])
 
-    def divergence(logits: Tensor, part: slice) -> Tensor:
-        target = teacher_head(teacher_features[part]).detach().log_softmax(-1)
-        log_p = logits.log_softmax(-1)
-        return (log_p.exp() * (log_p - target)).sum()
 
-    return chunked_loss(head, features, divergence)
+def _divergence(logits: Tensor, teacher_logits: Tensor) -> Tensor:
+    log_p = logits.log_softmax(-1)
+    return (log_p.exp() * (log_p - teacher_logits.float().log_softmax(-1))).sum(-1)

@@ -9,7 +9,6 @@ from elf_lightning.core.batch import Batch, to_device
 from elf_lightning.families.common.rows import EPSILON, at, intact_share
 from elf_lightning.families.duo.gaussian import intact_at, largest_normals, level_at, wrong_classes
 from elf_lightning.families.duo.network import DuoNetwork
-from elf_lightning.layers.chunked import chunked_loss
 
 BLEND_TEMPERATURE = 0.001
 #: The wrong tokens that the curriculum draws noise for. At that temperature, all but the largest few have no weight.
@@ -104,8 +103,4 @@ def duo_loss(network: DuoNetwork, batch: Batch, x: Tensor, corrupted: Corrupted)
     rows = batch.in_loss.nonzero()[:, 0]
     by_position = [at(y, batch.in_loss) for y in (x, corrupted.z)]
     by_position += [to_device(y[rows].float(), x.device) for y in (corrupted.alpha, corrupted.slope)]
-    return chunked_loss(
-        network.unembedding,
-        features,
-        lambda logits, part: position_losses(logits, *(y[part] for y in by_position)).sum(),
-    )
+    return network.unembedding.chunked_loss(features, position_losses, lambda part: [y[part] for y in by_position])

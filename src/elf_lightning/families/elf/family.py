@@ -115,7 +115,8 @@ class ELFFamily(UsesEmbedder, Family[Network, FlowSampler]):
         device = network.device
         source = self.embedder.given(network, given) if given.is_source.any() else torch.zeros((), device=device)
         guidance = torch.full((len(given),), float(sampler.guidance), device=device)
-        return Field(network, source, to_device(given.is_source, device), guidance, sampler.source_guidance)
+        is_source = to_device(given.is_source, device)
+        return Field(network, source, is_source, guidance, sampler.source_guidance, network.blocks.compiled)
 
     def sample_with(self, network: Network, given: Batch, sampler: FlowSampler, rngs: Rngs, extras: Extras) -> Tensor:
         device, shape = network.device, (given.tokens.shape[1], network.embedding_width)

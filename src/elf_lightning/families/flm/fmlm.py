@@ -20,9 +20,7 @@ from elf_lightning.families.flm.network import (
     noisy_state,
     predict,
     predicted_state,
-    probabilities,
 )
-from elf_lightning.layers.chunked import chunked_loss
 from elf_lightning.runtime.errors import require_at_least, require_within
 
 #: The kinds of rows: one that stays at its time, one that jumps from noise to data, and one that jumps part of the way.
@@ -116,10 +114,14 @@ def _against(
     rows, device = rows_where(in_loss), features.device
     parts = [(to_device(share[rows, None].float(), device), at(made, in_loss)) for share, made in mixture]
 
-    def cross_entropy(logits: Tensor, part: slice) -> Tensor:
-        with torch.no_grad():
-            target = sum(share[part] * probabilities(source, made[part]) for share, made in parts)
-        return -(target * capped(logits).log_softmax(-1)).sum()
+    def shares_and_logits(part: slice) -> list[Tensor]:
+        return [y for share, made in parts for y in (share[part], source.unembedding.target_logits(made[part]))]
 
-    loss = chunked_loss(student.unembedding, at(features, in_loss), cross_entropy)
+    loss = student.unembedding.chunked_loss(at(features, in_loss), _cross_entropy, shares_and_logits)
     return loss, count_of(in_loss, device)
+
+
+def _cross_entropy(logits: Tensor, *shares_and_logits: Tensor) -> Tensor:
+    mixture = zip(shares_and_logits[::2], shares_and_logits[1::2], strict=True)
+    target = sum(share * capped(of_source.float()).softmax(-1) for share, of_source in mixture)
+    return -(target * capped(logits).log_softmax(-1)).sum(-1)

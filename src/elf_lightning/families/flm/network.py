@@ -52,10 +52,6 @@ def capped(logits: Tensor) -> Tensor:
     return 30 * (logits / 30).tanh()
 
 
-def probabilities(network: FLMNetwork, features: Tensor) -> Tensor:
-    return capped(network.unembedding(features)).softmax(-1)
-
-
 def by_row(values: Tensor, device: torch.device) -> Tensor:
     """One number for each row, to multiply a state with."""
     return to_device(values.float(), device).view(-1, 1, 1)

@@ -13,7 +13,6 @@ from elf_lightning.core.randomness import normal_rows, spread_evenly
 from elf_lightning.families.common.rows import at, count_of, even_uniforms, training_rngs
 from elf_lightning.families.relf.network import DROPOUT_RANGE, ReLFNetwork
 from elf_lightning.flow.path import per_row, training_guidance
-from elf_lightning.layers.chunked import chunked_loss
 from elf_lightning.layers.linear import linear
 
 
@@ -66,14 +65,18 @@ def relf_losses(network: ReLFNetwork, batch: Batch, draws: Draws) -> Losses:
     def summed(where: Tensor, is_guided: bool) -> Tensor:
         states, times, right, shifts = (at(y, where) for y in (z, per_row(t).expand(*where.shape, 1), classes, shift))
 
-        def cross_entropy(logits: Tensor, part: slice) -> Tensor:
+        def inputs(part: slice) -> list[Tensor]:
             fixed = network.analytic(states[part], times[part])
             if is_guided:
                 fixed -= linear(shifts[part], head.weight.detach())
-            return F.cross_entropy(logits + fixed, right[part], reduction="sum")
+            return [fixed, right[part]]
 
-        return chunked_loss(head, at(features, where), cross_entropy)
+        return head.chunked_loss(at(features, where), _cross_entropy, inputs)
 
     is_guided = draws.use_self_cond[:, None]
     loss = summed(batch.in_loss & is_guided, True) + summed(batch.in_loss & ~is_guided, False)
     return {"token_loss": (loss, count_of(batch.in_loss, device))}
+
+
+def _cross_entropy(logits: Tensor, fixed: Tensor, right: Tensor) -> Tensor:
+    return F.cross_entropy(logits + fixed, right, reduction="none")

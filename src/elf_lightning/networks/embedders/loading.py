@@ -1,4 +1,4 @@
-"""Loading a pretrained model as a frozen encoder that has a row for every token of its lossless tokenizer."""
+"""Loading a pretrained model as a frozen encoder that can read every token of its lossless tokenizer."""
 
 from functools import cached_property
 from typing import Any
@@ -22,6 +22,7 @@ class Pretrained:
 
     def __init__(self, name: str, layer: int | None) -> None:
         self.name, self.layer = name, layer
+        self._has_new_tokens = False
 
     def _load(self, load: Any, *arguments: Any, **options: Any) -> Any:
         from transformers.utils import logging
@@ -113,9 +114,22 @@ class Pretrained:
             self.tokenizer.stated_size <= len(table.weight),
             f"The encoder '{self.name}' has {len(table.weight):,} tokens, fewer than its own tokenizer.",
         )
-        table.weight = nn.Parameter(_with_new_tokens(table.weight, self.tokenizer), requires_grad=False)
         use_fast_products(model)
         return model
+
+    def model_for(self, tokens: Tensor, device: torch.device) -> Any:
+        """The model on that device, with a row for each of these tokens and for the special ones.
+
+        On a CPU, new tokens get their rows only once one of them turns up, since that reads and copies the whole table.
+        """
+        model, tokenizer = self.model, self.tokenizer
+        if not self._has_new_tokens and (
+            device.type != "cpu" or max(int(tokens.max()), *tokenizer.special) >= tokenizer.stated_size
+        ):
+            table = model.get_input_embeddings()
+            table.weight = nn.Parameter(_with_new_tokens(table.weight, tokenizer), requires_grad=False)
+            self._has_new_tokens = True
+        return model if model.device == device else model.to(device)
 
 
 def _encoder_config(config: Any) -> Any:

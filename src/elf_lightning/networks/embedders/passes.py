@@ -1,7 +1,6 @@
 """Running an encoder so that a source sees only itself, and nothing sees a dropped source."""
 
-from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -9,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from elf_lightning.core.batch import Batch, rows_where, to_device
+from elf_lightning.layers import graphs
 from elf_lightning.layers.blocks import Stack
 from elf_lightning.networks.embedders.loading import Pretrained
 from elf_lightning.runtime.errors import require
@@ -40,12 +40,8 @@ def encode_with_t5(model: Any, batch: Batch, is_dropped: Tensor, blocks: Stack) 
     if start:
         tokens, visible, bias = tokens[:, start:], visible[..., start:, start:], bias[..., start:, start:]
     h, bias = model.embed_tokens(tokens), torch.where(visible, bias, _HIDDEN)
-    # One row, or another length, would get a graph of its own.
-    run = _compiled_block() if blocks.compiled and len(h) > 1 and not start else _block
-    for block in model.block:
-        for rows in h, bias:
-            torch._dynamo.maybe_mark_dynamic(rows, 0)
-        h = run(block, h, bias)
+    for block in model.block:  # another length would get a graph of its own
+        h = graphs.run(_block, block, h, bias, as_graph=blocks.compiled and not start)
     h = model.final_layer_norm(h)
     return F.pad(h, (0, 0, start, 0)) if start else h
 
@@ -59,11 +55,6 @@ def _position_bias(attention: Any, length: int, device: torch.device, bf16: bool
 def _block(block: Any, h: Tensor, bias: Tensor) -> Tensor:
     attention, feed_forward = block.layer
     return feed_forward(attention(h, position_bias=bias)[0])
-
-
-@cache
-def _compiled_block() -> Callable[..., Tensor]:
-    return torch.compile(_block)
 
 
 def encode_in_two_passes(pretrained: Pretrained, batch: Batch, is_dropped: Tensor) -> Tensor:

@@ -70,12 +70,11 @@ class T5Encoder(Embedder):
 
     @torch.no_grad()
     def raw(self, network: EmbeddedNetwork, batch: Batch, drop_source: Tensor) -> Tensor:
-        if self.pretrained.model.device != network.device:
-            self.pretrained.model.to(network.device)
+        model = self.pretrained.model_for(batch.tokens, network.device)
         is_dropped = batch.is_source & drop_source[:, None]
         with network.blocks.autocast(network.device):
             if self.pretrained.is_t5:
-                return encode_with_t5(self.pretrained.model, batch, is_dropped, network.blocks).float()
+                return encode_with_t5(model, batch, is_dropped, network.blocks).float()
             return encode_in_two_passes(self.pretrained, batch, is_dropped)
 
 
@@ -102,4 +101,5 @@ class T5TokenTable(T5Encoder):
         return 0.0
 
     def raw(self, network: EmbeddedNetwork, batch: Batch, drop_source: Tensor) -> Tensor:
-        return to_device(self.pretrained.model.get_input_embeddings()(batch.tokens), network.device)
+        table = self.pretrained.model_for(batch.tokens, torch.device("cpu")).get_input_embeddings()
+        return to_device(table(batch.tokens), network.device)
