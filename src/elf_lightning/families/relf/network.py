@@ -93,6 +93,8 @@ class ReLFNetwork(Transformer):
         of_state = nn.init.xavier_uniform_(torch.empty(shape.width, shape.embedding_width))
         self.input_weight = nn.Parameter(F.pad(of_state, (0, shape.embedding_width))[None])  # 3-D, for Adam
         self.input_bias = nn.Parameter(torch.zeros(shape.width))
+        # RoPE only knows distances, so without this a row of noise would have no positions.
+        self.start_mark = nn.Parameter(torch.randn(1, 1, shape.width))
         self.time, self.guidance = ScalarEmbedding(_CONDITION_WIDTH), ScalarEmbedding(_CONDITION_WIDTH)
         self.head_modulation = zero_linear(_CONDITION_WIDTH, 2 * shape.width)
         nn.init.zeros_(self.guidance.second.weight)
@@ -114,7 +116,7 @@ class ReLFNetwork(Transformer):
             classes, is_source = self.classes_of(rows), to_device(rows.is_source, z.device)
             both = pin(both, F.embedding(classes, self.table).repeat(1, 1, 2), is_source)
             given = self.embed(classes) * (self.source_scale * is_source[..., None])
-        h = linear(both, self.input_weight[0], self.input_bias)
+        h = linear(both, self.input_weight[0], self.input_bias) + F.pad(self.start_mark, (0, 0, 0, z.shape[1] - 1))
         embedded = F.silu(self.time(t) + self.guidance(guidance))
         positions = self.blocks.positions(z.shape[1], z.device, rows.is_source)
         condition = (embedded,) if dropout_keys is None else (embedded, dropout_keys)
