@@ -1,20 +1,20 @@
 """The settings of ELF-CE, and how its network, loss and sampler fit together."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Annotated
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from elf_lightning.core.batch import Batch, rows_where, to_device
 from elf_lightning.core.family import Family
 from elf_lightning.core.losses import Losses
+from elf_lightning.core.randomness import Rngs
 from elf_lightning.core.sampling import Extras
 from elf_lightning.data.rows import Rows
 from elf_lightning.families.common.embedding import UsesEmbedder
 from elf_lightning.families.common.embedding_cache import Prompts, without_fill
+from elf_lightning.families.common.token_flow import TokenFlow
 from elf_lightning.families.elf_ce.network import ELFCENetwork, ELFCEShape
 from elf_lightning.families.elf_ce.objective import TokenObjective, packed_noise
 from elf_lightning.families.elf_ce.room import WHOLE_ROW, Room
@@ -27,7 +27,7 @@ from elf_lightning.tokenizer import SpecialIds, Tokenizer
 _SOURCES_AT_A_TIME = 6
 
 
-class ELFCEFamily(UsesEmbedder, Family[ELFCENetwork, ELFCESampler]):
+class ELFCEFamily(UsesEmbedder, TokenFlow[ELFCENetwork, ELFCESampler], Family[ELFCENetwork, ELFCESampler]):
     """A flow in ELF's embeddings whose network predicts tokens. It is our variant, and not the paper's.
 
     Args:
@@ -111,21 +111,7 @@ class ELFCEFamily(UsesEmbedder, Family[ELFCENetwork, ELFCESampler]):
             batch, x = self._embed_for_training(network, batch)
         return {"token_loss": self.objective.loss(network, batch, x, self.room, seed)}
 
-    def sample(
-        self, network: ELFCENetwork, given: Batch, sampler: ELFCESampler, rngs: Sequence[np.random.Generator]
-    ) -> Tensor:
-        return self.sample_with(network, given, sampler, rngs, Extras())
-
-    def sample_with(
-        self,
-        network: ELFCENetwork,
-        given: Batch,
-        sampler: ELFCESampler,
-        rngs: Sequence[np.random.Generator],
-        extras: Extras,
-    ) -> Tensor:
-        shape = (given.tokens.shape[1], network.embedding_width)
-        require(extras.noise is None or extras.noise.shape[1:] == shape, f"noise must have rows of the shape {shape}.")
+    def write(self, network: ELFCENetwork, given: Batch, sampler: ELFCESampler, rngs: Rngs, extras: Extras) -> Tensor:
         draft = None if extras.strength is None else self.embedder(network, given)
         return Writer(network, given, sampler, rngs, extras, self._embed_given(network, given), draft).write(self.room)
 
@@ -135,7 +121,7 @@ class ELFCEFamily(UsesEmbedder, Family[ELFCENetwork, ELFCESampler]):
         given: Batch,
         where: Tensor,
         sampler: ELFCESampler,
-        rngs: Sequence[np.random.Generator],
+        rngs: Rngs,
     ) -> Tensor:
         """The prediction of the first pass."""
         is_source, is_target = given.is_source, ~given.is_source

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from elf_lightning.core.batch import to_device
 from elf_lightning.families.common.rows import at
@@ -116,10 +115,6 @@ class ELFCENetwork(EmbeddedNetwork):
             if watch:
                 watch(p, part)
         return torch.cat([p for p, _ in best]).log(), torch.cat([classes for _, classes in best])
-
-    def expected_embedding(self, logits: Tensor, classes: Tensor) -> Tensor:
-        """x̂ = softmax(logits) · E, over these (N, k) classes."""
-        return F.embedding_bag(classes, self.table, mode="sum", per_sample_weights=logits.softmax(-1))
 
     def _place(self, where: Tensor, is_source: Tensor) -> tuple[Positions, Tensor]:
         """The packed positions `where`, and which of their keys are in use. Each row's first moves to the front."""

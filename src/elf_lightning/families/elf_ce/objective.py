@@ -10,6 +10,7 @@ from torch import Tensor
 from elf_lightning.core.batch import Batch, rows_where, to_device
 from elf_lightning.core.randomness import normal_rows, spread_evenly
 from elf_lightning.families.common.rows import at, predicted, training_rngs
+from elf_lightning.families.common.token_flow import expected_embedding
 from elf_lightning.families.elf_ce.network import ELFCENetwork
 from elf_lightning.families.elf_ce.room import Room, first_free
 from elf_lightning.flow.path import NOISE_SCALE, TIME_MEAN, TIME_STD, logit_normal
@@ -62,7 +63,7 @@ class TokenObjective:
                 )
                 of_chosen = network.context(encoded[sources], is_source[is_chosen], is_target[is_chosen])
                 features = network(t[to_device(rows_where(is_chosen), device)], z[targets], c[targets], of_chosen)
-                c[targets] = network.expected_embedding(*network.likeliest(features))
+                c[targets] = expected_embedding(network.table, *network.likeliest(features))
 
         beyond_end = torch.cumsum(~batch.is_valid, 1)[is_target]
         counted = rows_where(is_written | (beyond_end % _FILL_STRIDE == 1))

@@ -14,12 +14,13 @@ from elf_lightning.core.passes import count_pass
 from elf_lightning.core.sampling import BaseSampler, Extras
 from elf_lightning.core.watching import show_step
 from elf_lightning.families.common.rows import at
+from elf_lightning.families.common.token_flow import expected_embedding, require_finite
 from elf_lightning.families.elf_ce.network import LIKELIEST, Context, ELFCENetwork
 from elf_lightning.families.elf_ce.objective import packed_noise
 from elf_lightning.families.elf_ce.room import Room, first_free
 from elf_lightning.flow.path import NOISE_SCALE
 from elf_lightning.layers.attention import Memory
-from elf_lightning.runtime.errors import require, require_at_least, require_positive, require_within
+from elf_lightning.runtime.errors import require_at_least, require_positive, require_within
 
 _NEARBY = range(2, 7)
 
@@ -169,7 +170,7 @@ class Writer:
             log_p, classes = likeliest(features)
             logits = sampler.adjusted(log_p, classes, network.eos_class, is_adjacent)
             logits = sampler.apart(logits, classes, network.eos_class, context.rows)
-            x = network.expected_embedding(logits / sampler.temperature, classes)
+            x = expected_embedding(network.table, logits / sampler.temperature, classes)
             c = sampler.self_cond_scale * x
             yield classes.gather(1, logits.argmax(1, keepdim=True))[:, 0]
-        require(c.isfinite().all(), "Sampling gave values that are not finite. The weights are off.")
+        require_finite(c)
