@@ -100,7 +100,7 @@ class Generation(Configurable, Callback):
         self._judge_name, self._quality_name, self.paper_system = judge, quality, paper_system
         self.metrics, self.prompt_tokens = metrics or {}, prompt_tokens
         self.answer, self.premise = answer_rule(answer, quality), premise
-        self._fidelity_name = fidelity_judge if fidelity or quality in FIDELITY else None
+        self.fidelity_name = fidelity_judge if fidelity or quality in FIDELITY else None
         self.prompts = {prompt: Template.parse(prompt) for prompt in prompts or ()}
         self.judge: Judge | None = None
         self.fidelity_judge: FidelityJudge | None = None
@@ -116,8 +116,8 @@ class Generation(Configurable, Callback):
     def load_judge(self, has_source: bool, split: str = "validation") -> None:
         if self.judge is None and self.counts[split] != 0 and (name := self.judge_name(has_source)):
             self.judge = Judge(name)
-        if self.fidelity_judge is None and self.counts[split] != 0 and has_source and self._fidelity_name:
-            self.fidelity_judge = FidelityJudge(self._fidelity_name)
+        if self.fidelity_judge is None and self.counts[split] != 0 and has_source and self.fidelity_name:
+            self.fidelity_judge = FidelityJudge(self.fidelity_name)
 
     def check(self, model: LanguageModel) -> None:
         """Fail now on whatever would fail at the first evaluation of a training."""
@@ -144,8 +144,8 @@ class Generation(Configurable, Callback):
             quality in self.metrics and self.metrics[quality].higher_is_better is False,
             self.prompt_tokens,
             self.answer,
-            self._fidelity_name,
-            self.premise if self._fidelity_name else None,
+            self.fidelity_name,
+            self.premise if self.fidelity_name else None,
         )
         self.load_judge(layout.has_source, split)
         return Evaluator(
@@ -174,7 +174,7 @@ class Generation(Configurable, Callback):
         require(has_source or name not in _FOR_PAIRS, f"evaluation.quality {name} needs pairs.")
         require(not has_source or name not in _FOR_TEXT, f"evaluation.quality {name} needs text.")
         require(has_source or not self.answer, "evaluation.answer needs pairs.")
-        require(has_source or not self._fidelity_name, "evaluation.fidelity needs pairs.")
+        require(has_source or not self.fidelity_name, "evaluation.fidelity needs pairs.")
         return name if name != "auto" else "exact_match" if self.answer else "bleu" if has_source else "gen_ppl"
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:

@@ -23,15 +23,17 @@ class Rehearsal(Callback):
     """Stops a training after a few steps. No time here includes the filling of a family's cache.
 
     Attributes:
+        cycle: Where a distillation's steps differ in cost, how many stand for all. It then takes two such cycles.
         passes: For each step, the seconds of its forward and backward passes.
         updates: For each step, the seconds of the rest. The first step's include the count of its operations.
         validation: The seconds of one validation.
         sample: The seconds of one sample, summed over the sweep's samplers and the seeds.
-        judging: The judge's seconds for one text.
+        judging: The judges' seconds for one text.
     """
 
     def __init__(self, model: LanguageModel, generation: Generation) -> None:
         self.model, self.generation = model, generation
+        self.cycle = model.distillation.method.steps_per_cycle if model.distillation else 0
         self.passes: list[float] = []
         self.updates: list[float] = []
         self.validation = self.sample = self.judging = 0.0
@@ -45,7 +47,8 @@ class Rehearsal(Callback):
     @property
     def step(self) -> tuple[float, float]:
         """The seconds of a usual step's passes, and of its update."""
-        return fmean(self.passes[1:] or self.passes), fmean(self.updates[1:] or self.updates)
+        first = self.cycle or 1
+        return fmean(self.passes[first:] or self.passes), fmean(self.updates[first:] or self.updates)
 
     @property
     def warm_up(self) -> float:
@@ -63,8 +66,8 @@ class Rehearsal(Callback):
         self._started_at = self.now()
         self.updates.append(self._started_at - self._passed_at)
         self._warm_at = self._warm_at or time.perf_counter()
-        # Lightning validates once more when it is told to stop.
-        trainer.should_stop = self.model.is_last_step or time.perf_counter() - self._warm_at > _ENOUGH_SECONDS
+        has_enough = time.perf_counter() - self._warm_at > _ENOUGH_SECONDS and not self.cycle
+        trainer.should_stop = has_enough or self.model.is_last_step  # Lightning then validates once more
 
     def on_validation_end(self, *_: Any) -> None:
         self.validation = self.now() - self._started_at
@@ -75,9 +78,12 @@ class Rehearsal(Callback):
             return
         evaluator = self.generation.evaluator(language_model(pl_module), "validation")
         self.sample = len(evaluator.seeds) * self._seconds_of_sweep(evaluator)
-        if (judge := evaluator.judge) and evaluator.examples.real:
-            texts = evaluator.examples.real[: max(1, _JUDGED_POSITIONS // self.model.layout.length)]
-            self.judging = self._seconds_each(lambda: judge.score(texts, self.model.device))
+        count, device = max(1, _JUDGED_POSITIONS // self.model.layout.length), self.model.device
+        if (judge := evaluator.judge) and (texts := evaluator.examples.real[:count]):
+            self.judging += self._seconds_each(lambda: judge.score(texts, device))
+        if (entailment := evaluator.fidelity_judge) and (pairs := (evaluator.examples.pairs or [])[:count]):
+            premises = [[pair[evaluator.protocol.premise != "source"]] for pair in pairs]
+            self.judging += self._seconds_each(lambda: entailment.score(premises, [text for _, text in pairs], device))
 
     def _seconds_of_sweep(self, evaluator: Evaluator) -> float:
         """One batch of the model's own sampler stands for all. Its time is a line in its steps, where it has any."""

@@ -31,7 +31,8 @@ _HEADROOM = 1.3
 # One device, and nothing that writes, reports or stops early.
 _ALONE = {"devices": 1, "num_nodes": 1, "strategy": "auto", "logger": False, "enable_progress_bar": False}
 _ALONE |= dict.fromkeys(("callbacks", "profiler", "max_epochs", "min_epochs", "min_steps", "max_time"))
-_ALONE |= {"max_steps": MOST_STEPS, "val_check_interval": MOST_STEPS + 1, "num_sanity_val_steps": 0}
+_ALONE |= {"max_steps": MOST_STEPS, "val_check_interval": 10**9, "num_sanity_val_steps": 0}
+_WITHOUT = {"judge": {"judge": None}, "fidelity": {"fidelity": False, "quality": "auto"}}
 
 
 @dataclass(frozen=True)
@@ -98,11 +99,15 @@ class StagePlanner:
                 "The training data is still to be downloaded and tokenised, which `elf prepare` does. Until then, the "
                 "plan assumes full rows and the tokenizer's whole vocabulary."
             )
-        judge = generation.counts["validation"] != 0 and generation.judge_name(data.layout.has_source)
-        if judge and not is_downloaded(judge):
-            self.to_download.append(judge)
-            self.notes.append(f"The time and memory of the judge are left out, since {judge} is not downloaded.")
-            self.stage.generation = self.stage.experiment.changed({"evaluation": {"judge": None}}).evaluation
+        judges = {"judge": generation.judge_name(data.layout.has_source), "fidelity": generation.fidelity_name}
+        absent = {key: name for key, name in judges.items() if name and not is_downloaded(name)}
+        if absent and generation.counts["validation"] != 0:
+            self.to_download += absent.values()
+            self.notes.append(
+                f"The time and memory of {' and '.join(absent.values())} are left out, as long as no copy is here."
+            )
+            changes = ({"evaluation": _WITHOUT[key]} for key in absent)
+            self.stage.generation = self.stage.experiment.changed(*changes).evaluation
 
     def plan(self, scores_teacher: bool = False, is_first: bool = True) -> Plan:
         """Unless it `is_first` to train in its job, a cache that it takes over from an earlier stage is full."""
@@ -111,6 +116,7 @@ class StagePlanner:
                 self.model.distillation.folder = Path(folder)
             rehearsal = Rehearsal(self.model, self.stage.generation)
             alone: dict[str, Any] = _ALONE | {"default_root_dir": folder, "plugins": [LightningEnvironment()]}
+            alone["max_steps"] = 2 * rehearsal.cycle or alone["max_steps"]
             trainer = make_trainer(self.options | alone, [self.stage.experiment.ema, rehearsal], training=False)
             self._share_batch(trainer.strategy.root_device)
             self.model.family.skip_measuring()
@@ -202,15 +208,20 @@ class StagePlanner:
         rehearsed_loss_rows = data.loss_rows = min(
             data.loss_rows, self.rows_per_pass, len(data.rows("validation")) or 1
         )
-        model.micro_batch_size, data.batch_size = self.rows_per_pass, min(self.rows_per_device, 2 * self.rows_per_pass)
+        model.micro_batch_size = self.rows_per_pass
+        if not rehearsal.cycle:  # else the rows of a step differ too much in their cost
+            data.batch_size = min(self.rows_per_device, 2 * self.rows_per_pass)
         if self.steps_left is not None and not self._times_due(self.options["val_check_interval"]):
             trainer.limit_val_batches = 0
         trainer.fit(model, datamodule=data)
 
         passes, update = rehearsal.step
         per_row, length = passes / data.batch_size, data.layout.length
-        count = per_row * counted_rows(self.batch_size, length)
-        once += rehearsal.warm_up + count - per_row * counted_rows(data.batch_size, length)
+        count, rehearsed_count = (
+            per_row * (rehearsal.cycle * rows or counted_rows(rows, length))
+            for rows in (self.batch_size, data.batch_size)
+        )
+        once += rehearsal.warm_up + count - rehearsed_count
         once += self._samples * rehearsal.judging  # the real text is judged once
         filling, gigabytes = model.family.cache_filling(), cost.peak_memory(self.device)
         if filling.share:

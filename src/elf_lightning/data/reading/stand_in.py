@@ -27,4 +27,4 @@ class StandIn(Source):
         stories = cycle(example.target for example in Stories(100).examples())
         for _ in range(self.rows):
             text = " ".join(islice(stories, 1 + self.layout.length // _LEAST_TOKENS_A_STORY))
-            yield Example(text if self.layout.has_source else "", text)
+            yield Example(text if self.layout.has_source else "", f"{text} 1")  # some tasks' answers need a number
