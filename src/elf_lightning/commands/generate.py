@@ -11,6 +11,7 @@ from typing import Any
 from tqdm import tqdm
 
 from elf_lightning.commands import quiet_transformers
+from elf_lightning.commands.best import with_best_sampler
 from elf_lightning.commands.generated import OutputRecords, Write, keeping, lines_writer, recording_writer
 from elf_lightning.commands.help import sections
 from elf_lightning.commands.parser import CommandParser
@@ -90,7 +91,8 @@ def main(command: str, arguments: Sequence[str]) -> None:
 
     quiet_transformers(needed=bool(given or options.input))
     weights = load_weights(options.weights, options.config, options.raw_weights)
-    pipeline = Pipeline.from_weights(weights, options.config, sampler_class)
+    default_sampler = with_best_sampler(sampler_class, weights, options.config, only_writes=True)
+    pipeline = Pipeline.from_weights(weights, options.config, default_sampler)
     del weights  # the pipeline has its own copy
     pipeline.to(options.device, options.compile, options.precision)
     name = "source" if pipeline.layout.has_source else "prompt"
