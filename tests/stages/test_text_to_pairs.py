@@ -10,6 +10,7 @@ from lightning.pytorch import Trainer
 from elf_lightning import ElfError, LanguageModel, PairDataModule, Pipeline, load_experiment
 from elf_lightning.core.network import TOKEN_IDS
 from elf_lightning.inference.requests import Request
+from elf_lightning.settings.flags import read_flag
 from elf_lightning.settings.mappings import select, without
 from elf_lightning.stages.job import Job
 from elf_lightning.weights import authors, loader
@@ -125,6 +126,11 @@ def test_a_model_keeps_its_template(files, monkeypatch, no_pictures):
     assert asked[-1][0].endswith("dog\nQ: Hund\nA:")
     with pytest.raises(ElfError, match="the user must speak last"):
         pipeline(messages[:-1])
+
+
+@pytest.mark.parametrize("template", ["{question}", "{a}: {b}", "[INST] {a} [/INST]", "${cost} # {a} "])
+def test_a_templates_flag_is_text(template):
+    assert Job(["instructions"], [read_flag("data.template", template)]).experiment().data.layout.template == template
 
 
 @pytest.mark.slow

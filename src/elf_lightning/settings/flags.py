@@ -15,7 +15,7 @@ Flag = tuple[str, Any]
 def read_flag(key: str, text: str) -> Flag:
     """A single value stays text, since the setting's type decides whether `2024` is a number or a file's name."""
     value: Any = None if text == "null" else normalised(text)
-    if text.startswith(("{", "[")):
+    if text.startswith(("{", "[")) and not key.endswith(".template"):  # there, {question} is no mapping
         with suppress(ElfError):  # it may be a glob, such as [ab].txt
             value = normalised(read_yaml(text, "a flag"))
     return key.replace(".init_args.", ".").removesuffix(".init_args").replace("seed_everything", "seed"), value
