@@ -18,7 +18,7 @@ when:
     evaluation: {judge: openai-community/gpt2}
   PairDataModule:
     evaluation: {num_samples: 256}
-  Sudoku:
+  SudokuDataModule:
     model:
       schedule: {max_operations: 5.0e+12}
     data: {size: 6, puzzles: 50000}

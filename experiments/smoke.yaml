@@ -16,7 +16,7 @@ when:
     evaluation: {test_samples: 3}
   PairDataModule:
     data: {source_length: 16}
-  Sudoku:
+  SudokuDataModule:
     data: {size: 4, puzzles: 20, hold_out: 5, length: null, source_length: null}
   Muon:
     model:

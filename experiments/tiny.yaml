@@ -19,7 +19,7 @@ when:
     evaluation: {every_n_steps: 1200, num_samples: 256}
   InstructionDataModule:
     data: {length: 128, source_length: 64}
-  Sudoku:
+  SudokuDataModule:
     data: {size: 6, puzzles: 50000, length: null, source_length: null}
   Muon:
     model:

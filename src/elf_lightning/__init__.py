@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from elf_lightning.data.instructions import InstructionDataModule
     from elf_lightning.data.modules import PairDataModule, TextDataModule
     from elf_lightning.data.paper import WMT14, OpenWebText, XSum
-    from elf_lightning.data.sudoku import Sudoku
+    from elf_lightning.data.sudoku import SudokuDataModule
     from elf_lightning.flow.sampler import Sampler
     from elf_lightning.inference.pipeline import Pipeline
     from elf_lightning.stages.experiment import load_experiment
@@ -38,7 +38,7 @@ __all__ = [
     "Pipeline",
     "Sampler",
     "StepProgressBar",
-    "Sudoku",
+    "SudokuDataModule",
     "TextDataModule",
     "Throughput",
     "XSum",
@@ -56,7 +56,7 @@ _HOMES = {
     "data.instructions": ["InstructionDataModule"],
     "data.modules": ["PairDataModule", "TextDataModule"],
     "data.paper": ["OpenWebText", "WMT14", "XSum"],
-    "data.sudoku": ["Sudoku"],
+    "data.sudoku": ["SudokuDataModule"],
     "training.elf": ["ELF"],
     "flow.sampler": ["Sampler"],
     "inference.pipeline": ["Pipeline"],

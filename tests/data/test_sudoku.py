@@ -4,7 +4,7 @@ from itertools import islice
 
 import pytest
 
-from elf_lightning import ElfError, Sudoku, load_experiment
+from elf_lightning import ElfError, SudokuDataModule, load_experiment
 from elf_lightning.data.reading.sudoku import Puzzles
 from elf_lightning.tokenizer import T5_SMALL, Tokenizer
 
@@ -26,7 +26,7 @@ def solutions(grid, size):
 
 @pytest.mark.parametrize(("size", "blanks"), [(4, 10), (6, 20), (9, 47)])
 def test_each_puzzle_has_one_solution_and_each_digit_one_token(size, blanks):
-    data = Sudoku(size, hold_out=6)
+    data = SudokuDataModule(size, hold_out=6)
     rows = data.rows("test")
     assert len(rows) == 6 and data.layout.length == 2 * size**2 + 2
     for i, (puzzle, solution) in enumerate(rows.texts()):
@@ -46,9 +46,9 @@ def test_no_seed_brings_a_held_out_solution_into_training():
 def test_what_cannot_work_is_refused():
     for settings, cause in ({"size": 5}, "4, 6 or 9"), ({"length": 128}, "82 positions"), ({"blanks": 82}, "blanks"):
         with pytest.raises(ElfError, match=cause):
-            Sudoku(**settings)
+            SudokuDataModule(**settings)
     with pytest.raises(ElfError, match="one token for each digit"):
-        Sudoku().use_tokenizer(Tokenizer.load(T5_SMALL))
+        SudokuDataModule().use_tokenizer(Tokenizer.load(T5_SMALL))
 
 
 @pytest.mark.parametrize("task", ["sudoku", "instructions", "gsm8k/elf_b"])

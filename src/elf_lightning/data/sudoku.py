@@ -15,7 +15,7 @@ from elf_lightning.tokenizer import Tokenizer
 _USUAL_BLANKS = {4: 10, 6: 20, 9: 47}
 
 
-class Sudoku(PairDataModule):
+class SudokuDataModule(PairDataModule):
     """Puzzles and their solutions, as digits row by row with 0 for a blank. `train` may name your own instead.
 
     Args:

@@ -16,7 +16,7 @@ tiny:
       trainer: {max_steps: 560}
       evaluation:
         sweep: {beams: [1, 4]}
-    Sudoku:
+    SudokuDataModule:
       model:
         network: {depth: 4, width: 96}
         schedule: {max_operations: 5.0e+12}  # as much as `laptop` has

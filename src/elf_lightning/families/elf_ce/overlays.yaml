@@ -59,7 +59,7 @@ laptop:
     PairDataModule:
       evaluation:
         sweep: {steps: [4]}
-    Sudoku:
+    SudokuDataModule:
       model:
         network: {depth: 4, width: 96, heads: 4}
       evaluation:

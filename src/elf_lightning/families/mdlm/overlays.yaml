@@ -21,7 +21,7 @@ tiny:
       model:
         network: {neighbours: 2, restart_positions: true}
       trainer: {max_steps: 1600}
-    Sudoku:
+    SudokuDataModule:
       model:
         network: {depth: 4, width: 96}
         schedule: {max_operations: 5.0e+12}  # as much as `laptop` has
