@@ -22,6 +22,7 @@ COMMANDS = {
     "distill": ("distill", "Distil a model to a few sampling steps, round by round."),
     "prepare": ("prepare", "Tokenise an experiment's data ahead of a job."),
     "generate": ("generate", "Write text with a trained model."),
+    "demo": ("demo", "Try models in a browser, and watch their text form."),
     "score": ("score", "Score any system's outputs: Gen. PPL and entropy, or BLEU and ROUGE."),
     "perplexity": ("perplexity", "Score a file by a model's own likelihood, or by its bound."),
     "frontier": ("frontier", "Compare runs on one plot and in one table."),
