@@ -125,9 +125,8 @@ class Writer:
 
         def record(tokens: Callable[[], Tensor], rows: Tensor | None) -> None:
             nonlocal began
-            stepped = torch.arange(len(draws), device=self.network.device)[
-                slice(None) if rows is None else rows
-            ].tolist()
+            every_row = torch.arange(len(draws), device=self.network.device)
+            stepped = (every_row if rows is None else every_row[rows]).tolist()
             paused = time.perf_counter()  # the line above has waited for the device
             with counting_passes(self.network, len(draws)):  # apart, since the sample does not need these
                 state = tokens().tolist()

@@ -75,6 +75,7 @@ class DemoRequest:
             self.path = path
 
         options = {name: value for name, value in self.options.items() if value is not None}
+        options["batch_size"] = sampler.candidates  # only the first is watched, and later batches could not be stopped
         with warnings.catch_warnings(record=True) as notes:
             warnings.simplefilter("always", UserWarning)
             batches = self.pipeline.stream(text if text.strip() else None, sampler=changes, watch=watch, **options)
