@@ -32,7 +32,11 @@ def read_delimited(
 ) -> Iterator[tuple[str, dict[str, str]]]:
     """Yield (where, the wanted cells) for each row. A blank line is a row only where the table has one column.
 
-    The other arguments are those of `read_table`.
+    Args:
+        guarded: Take off the apostrophe before a formula in any column, and not only in `generated`.
+        whole: As for `read_table`.
+        optional: Further columns to give, where the file has them.
+        keeps_seams: Take a repeated header for a row if a BOM comes before it.
     """
     header_line, delimiter, header = _find_header(path, columns)
     columns = [*columns, *(column for column in optional if fold(column) in map(fold, header))]

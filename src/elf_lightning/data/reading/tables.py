@@ -21,21 +21,12 @@ def is_table(path: Path) -> bool:
     return suffix_of(path) in TABLE_SUFFIXES
 
 
-def read_table(
-    path: Path,
-    columns: Sequence[str],
-    guarded: bool = False,
-    whole: bool = False,
-    optional: Sequence[str] = (),
-    keeps_seams: bool = False,
-) -> Records:
+def read_table(path: Path, columns: Sequence[str], *, whole: bool = False, **delimited: Any) -> Records:
     """Yield (where, record). A file whose name is no table's is read as JSON or CSV, by its first character.
 
     Args:
-        guarded: In a CSV or TSV, take off the apostrophe before a formula in any column, and not only in `generated`.
         whole: Give every cell as the file has it, to be written again, and not the texts of `columns`.
-        optional: Further columns to give, where the file has them.
-        keeps_seams: Take a repeated header for a row if a BOM comes before it.
+        delimited: For a CSV or TSV, the other arguments of `read_delimited`.
     """
     suffix = suffix_of(path)
     if suffix == ".parquet":
@@ -46,7 +37,7 @@ def read_table(
             return _read_json_array(path, columns, whole)
         if first == "{" or suffix in JSON_SUFFIXES:
             return _read_json_lines(path, whole)
-    return read_delimited(path, columns, guarded, whole, optional, keeps_seams)
+    return read_delimited(path, columns, whole=whole, **delimited)
 
 
 def _parse(text: str, whole: bool) -> Any:
