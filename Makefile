@@ -35,6 +35,7 @@ bench: $(INSTALLED)
 	$(BIN)/python benchmarks/traffic.py
 	$(BIN)/python benchmarks/speed.py $(if $(PEER),--peer '$(PEER)')
 	$(BIN)/python benchmarks/baselines.py
+	$(BIN)/python benchmarks/decoding.py
 
 # The CUDA tests, and then the figures in the order of their importance, for as long as five minutes allow.
 gpu: $(INSTALLED)

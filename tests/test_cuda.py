@@ -5,6 +5,9 @@ import torch
 
 from elf_lightning import Pipeline
 from elf_lightning.flow import Objective
+from elf_lightning.layers.compilation import accelerate
+from tests.families.standins import random_network, random_rows
+from tests.families.test_decoding import SAMPLERS, tokens_and_passes
 from tests.recorded import assert_losses_and_gradients, batch_of, draws_of, recorded, reference_pipeline
 from tests.running import NO_SAMPLES, assert_same_run, events, finish, fit, start
 
@@ -40,6 +43,15 @@ def test_the_default_path_in_bf16_tracks_fp32_and_generates(jobs, task):
     assert (
         pipeline.network.device.type == "cuda" and len(pipeline(["ein Hund"]) if task == "pairs" else pipeline()) == 1
     )
+
+
+@pytest.mark.parametrize("name", SAMPLERS)
+def test_compiled_and_replayed_decoding_gives_the_hosts_tokens(name):
+    family, sampler = SAMPLERS[name]
+    network, given = random_network(family), random_rows((*range(9), *range(17, 28)), 28)
+    expected = tokens_and_passes(family, network, given, sampler)
+    accelerate(network.cuda(), bf16=False, compile_blocks=True)
+    assert tokens_and_passes(family, network, given, sampler) == expected
 
 
 @pytest.mark.parametrize("strategy", ["ddp", "fsdp"])

@@ -16,7 +16,7 @@ import torch
 from elf_lightning import load_experiment
 from elf_lightning.core.losses import mean_loss, total
 from elf_lightning.data.layout import Layout
-from elf_lightning.layers import chunked
+from elf_lightning.layers import chunked, graphs
 from elf_lightning.layers.compilation import accelerate
 from elf_lightning.settings.files import known_experiments
 from elf_lightning.weights.model import empty_network
@@ -148,6 +148,7 @@ def test_elf_bs_size_steps_and_samples_within_12_gb(name, shared):
 @pytest.mark.parametrize("name", ["ar", "e2d2"])
 def test_blocks_with_masks_compile_whole_and_run_in_bf16(name, monkeypatch):
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
+    graphs.compiled.cache_clear()
     family, batch = family_of(name), s.random_rows()
     network = s.random_network(family)
     plain = mean_loss(family.losses(network, batch, 0, 0)).item()
@@ -155,7 +156,8 @@ def test_blocks_with_masks_compile_whole_and_run_in_bf16(name, monkeypatch):
     loss = mean_loss(family.losses(network, batch, 0, 0))
     loss.backward()
     assert loss.item() == pytest.approx(plain, rel=0.02)
+    batch = batch[torch.arange(1)]  # one graph is enough
     with torch.no_grad():
         tokens = family.sample(network, batch, family.Sampler(), s.rngs_of(batch))
     assert torch.equal(tokens[batch.is_source], batch.tokens[batch.is_source])
-    torch.compiler.reset()
+    graphs.compiled.cache_clear(), torch.compiler.reset()

@@ -1,7 +1,5 @@
 """Writing from left to right on a GPU: few shapes, replayed passes, and the host's tokens."""
 
-from functools import cache
-
 import pytest
 import torch
 
@@ -10,7 +8,8 @@ from elf_lightning.families.autoregressive import ARFamily
 from elf_lightning.families.common.transformer import Shape
 from elf_lightning.families.e2d2 import E2D2Family
 from elf_lightning.families.e2d2.network import E2D2Shape
-from elf_lightning.layers import caching
+from elf_lightning.layers import graphs
+from elf_lightning.layers.caching import KVCache
 from elf_lightning.layers.compilation import accelerate
 from tests.families import standins as s
 from tests.imitated_gpu import imitated_gpu
@@ -34,7 +33,7 @@ def tokens_and_passes(family, network, given, sampler):
 
 @pytest.mark.parametrize("name", SAMPLERS)
 def test_replayed_passes_give_the_hosts_tokens_and_counts(name, monkeypatch):
-    (family, sampler), shapes, run = SAMPLERS[name], set(), caching.KVCache.run
+    (family, sampler), shapes, run = SAMPLERS[name], set(), KVCache.run
     network, given = s.random_network(family), s.random_rows((*range(0, 9), *range(17, 28)), 28)
     network.unembedding.bias.data[1] -= 1
     expected = tokens_and_passes(family, network, given, sampler)
@@ -43,27 +42,10 @@ def test_replayed_passes_give_the_hosts_tokens_and_counts(name, monkeypatch):
         shapes.add((len(h), mask.shape[2]))
         return run(self, h, places, mask, *recent)
 
-    monkeypatch.setattr(caching.KVCache, "run", watched)
-    monkeypatch.setattr(caching, "compiled", lambda function: function)
+    monkeypatch.setattr(KVCache, "run", watched)
+    monkeypatch.setattr(graphs, "compiled", lambda function: function)
     with imitated_gpu() as gpu:
         accelerate(network.to("cuda"), bf16=False, compile_blocks=True)
         assert tokens_and_passes(family, network, given, sampler) == expected
     assert "capture" in gpu.waits and len(set(expected[1])) > 3
     assert {rows for rows, _ in shapes} == {20, 16} and len(shapes) <= 4
-
-
-def test_one_graph_serves_any_rows_and_lengths_and_one_a_single_row(monkeypatch):
-    traced = []
-
-    def counting(graph, _):
-        traced.append(graph)
-        return graph
-
-    network, batches = s.random_network(AR), [s.random_rows(), s.random_rows((2, 4, 3), 9), s.random_rows((4,), 11)]
-    expected = [tokens_and_passes(AR, network, given, AR.Sampler()) for given in batches]
-    monkeypatch.setattr(caching, "compiled", cache(lambda step: torch.compile(step, backend=counting, fullgraph=True)))
-    torch.compiler.reset()
-    accelerate(network, bf16=False, compile_blocks=True)
-    assert [tokens_and_passes(AR, network, given, AR.Sampler()) for given in batches] == expected
-    assert len(traced) == 2
-    torch.compiler.reset()

@@ -1,17 +1,14 @@
 """Keys and values that are kept between the passes of a decoder, and the passes that use them."""
 
-import functools
-
 import torch
 from torch import Tensor
 
 from elf_lightning.core.batch import rows_where, to_device
+from elf_lightning.layers import graphs
 from elf_lightning.layers.attention import BlockCache, Memory
 from elf_lightning.layers.blocks import Block, Stack
 from elf_lightning.layers.positions import Positions, padded_size
 from elf_lightning.layers.replay import Replay
-
-compiled = functools.cache(lambda function: torch.compile(function))
 
 
 class KVCache:
@@ -34,7 +31,7 @@ class KVCache:
         self._states = [weight.new_zeros(rows, size, len(weight)) if neighbours else None for _ in stack]
         self._offsets = torch.arange(-neighbours.before if neighbours else 0, 1, device=self.device)
         self._rotation = Positions.at(stack.places(is_source), stack.head_width).rotation
-        self._rows = torch.arange(rows, device=self.device)[:, None]
+        self._rows = torch.arange(rows, device=self.device)[:, None].clone()  # the compiler would guard a view's base
         self._replay = Replay() if is_source.is_cuda and (stack.bf16 or stack.compiled) else None
 
     def recent(self, places: Tensor) -> Tensor:
@@ -106,4 +103,4 @@ def _compiled_step(block: Block, h: Tensor, positions: Positions, mask: Tensor, 
     for tensor, dim in *varying, (mask, 2), (cache.keys_and_values, 3), (cache.states, 1):
         if tensor is not None:
             torch._dynamo.maybe_mark_dynamic(tensor, dim)
-    return compiled(_step)(block, h, positions, mask, cache)
+    return graphs.compiled(_step)(block, h, positions, mask, cache)

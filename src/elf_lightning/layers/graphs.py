@@ -28,6 +28,10 @@ def run(function: Callable[..., Result], *arguments: Any, as_graph: bool) -> Res
     tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor) and leaf.dim()]
     if len(tensors[0]) < 2:  # a single row would get a graph of its own
         return function(*arguments)
+    for positions in leaves:
+        if isinstance(positions, Positions) and positions.packing:  # all their sizes change from batch to batch
+            tensors += [tensor for tensor in tree_leaves(positions) if tensor is not None]
+            torch._dynamo.maybe_mark_dynamic(positions.packing.is_used, 1)
     for tensor in tensors:
         torch._dynamo.maybe_mark_dynamic(tensor, 0)
     return compiled(function)(*arguments)
