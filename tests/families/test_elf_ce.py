@@ -17,7 +17,7 @@ from elf_lightning.data.layout import Layout
 from elf_lightning.families.elf_ce import ELFCEFamily
 from elf_lightning.families.elf_ce.network import ELFCEShape
 from elf_lightning.families.elf_ce.room import Room
-from elf_lightning.families.elf_ce.sampler import ELFCESampler
+from elf_lightning.families.elf_ce.sampler import ELFCESampler, Shortlist
 from elf_lightning.layers import chunked
 from elf_lightning.layers.compilation import accelerate
 from elf_lightning.networks import GaussianTable, LearnedTable
@@ -54,11 +54,11 @@ def test_a_row_depends_neither_on_its_batch_nor_on_the_chunks(monkeypatch):
     (family, network), batch = random_model(), s.random_rows()
     together, tokens = (
         gradient(family, network, [batch]),
-        sample(family, network, batch, nearby_penalty=9, shortlist=9)[0],
+        sample(family, network, batch, nearby_penalty=9, shortlist=9, missing_bonus=2)[0],
     )
     monkeypatch.setitem(chunked.NUMBERS_AT_A_TIME, "cpu", 40)
     s.close(gradient(family, network, batch.split(1)), together)
-    alone = [sample(family, network, row, nearby_penalty=9, shortlist=9)[0] for row in batch.split(1)]
+    alone = [sample(family, network, row, nearby_penalty=9, shortlist=9, missing_bonus=2)[0] for row in batch.split(1)]
     assert torch.equal(torch.cat(alone), tokens)
 
 
@@ -90,6 +90,30 @@ def test_a_shortlist_keeps_a_row_to_that_many_tokens_and_a_whole_one_changes_not
     plain, whole, short = (sample(family, network, batch, shortlist=size)[0] for size in (0, 99, 2))
     assert torch.equal(plain, whole) and not torch.equal(plain, short)
     assert all(len({*row[free].tolist(), 1}) <= 2 for row, free in zip(short, ~batch.is_source, strict=True))
+
+
+@torch.no_grad()
+def test_a_word_that_the_first_pass_expected_and_the_row_has_lost_gets_the_bonus():
+    _, network = random_model()
+    network.unembedding.weight.copy_(torch.eye(*network.unembedding.weight.shape)), network.unembedding.bias.zero_()
+    is_source = torch.tensor([[True, False, False]])
+    context = network.context(torch.zeros(1, 16), is_source, ~is_source)
+    first, later = torch.zeros(2, 2, 16)
+    first[:, [5, 6]] = 30  # both words, in either place
+    later[:, 5], later[:, 6] = torch.tensor([40, 30]), 29  # one of them twice
+    chosen = []
+    for bonus in 0, 2:
+        shortlist = Shortlist(network, context, 4, bonus)
+        shortlist(first)
+        chosen.append(shortlist(later)[1][:, 0].tolist())
+    assert chosen == [[5, 5], [5, 6]]
+    with pytest.raises(ValueError, match="needs a shortlist"):
+        ELFCESampler(missing_bonus=1)
+
+
+def test_the_temperature_falls_evenly():
+    sampler = ELFCESampler(steps=3, temperature=0.4, cooling=3)
+    assert [sampler.temperature_at(step) for step in range(3)] == pytest.approx([1.2, 0.8, 0.4])
 
 
 def test_of_two_equal_neighbours_the_less_certain_takes_its_second_choice():
@@ -154,6 +178,9 @@ def test_it_learns_targets_longer_than_their_sources():
     experiment.trainer(logger=False, accelerator="cpu").fit(experiment.model, experiment.data)
     outputs = experiment.model.pipeline()([source for source, _ in pairs[:40]])
     assert sum(output == target for output, (_, target) in zip(outputs, pairs, strict=False)) >= 36
+    source, target = pairs[0]
+    (best,) = next(experiment.model.pipeline().stream([source], candidates=3))
+    assert (best.text, best.passes) == (target, 3 * 11)
 
 
 def test_the_cache_of_an_encoder_changes_only_the_rounding(jobs):

@@ -16,14 +16,16 @@ text:
 pairs:
   sampler:  # chosen for laptop on Multi30k
     steps: 11
-    end_time: 0.25
-    temperature: 0.5
+    end_time: 0.2
+    temperature: 0.4
+    cooling: 3.0
     noise_scale: 0.2
     eos_penalty: 2.0
     repeat_penalty: 4.0
     nearby_penalty: 1.5
     self_cond_scale: 1.4
     shortlist: 512
+    missing_bonus: 1.5
 
 instructions:
   sampler: &may_repeat  # answers repeat digits and names, and a long one needs more tokens than a shortlist has
@@ -31,6 +33,10 @@ instructions:
     repeat_penalty: 0.0
     nearby_penalty: 0.0
     shortlist: 0
+    missing_bonus: 0.0
+    end_time: 0.25
+    temperature: 0.5
+    cooling: 1.0
 
 sudoku:
   model:

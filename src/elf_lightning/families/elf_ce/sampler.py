@@ -20,7 +20,7 @@ from elf_lightning.families.elf_ce.objective import packed_noise
 from elf_lightning.families.elf_ce.room import Room, first_free
 from elf_lightning.flow.path import NOISE_SCALE
 from elf_lightning.layers.attention import Memory
-from elf_lightning.runtime.errors import require_at_least, require_positive, require_within
+from elf_lightning.runtime.errors import require, require_at_least, require_positive, require_within
 
 _NEARBY = range(2, 7)
 
@@ -41,6 +41,9 @@ class ELFCESampler(BaseSampler):
         self_cond_scale: Multiplies the prediction that the next pass gets beside its state.
         shortlist: After the first pass, a row chooses among this many tokens, the likeliest in that pass. That saves
             most of the head's work. At 0 it chooses among all.
+        missing_bonus: Raises the logit of a shortlisted token that the first pass expected somewhere in the row, as far
+            as no other position has it now.
+        cooling: The first pass has this many times the temperature, which then falls evenly to the last.
     """
 
     steps: int = 32
@@ -52,16 +55,21 @@ class ELFCESampler(BaseSampler):
     nearby_penalty: float = 0.0
     self_cond_scale: float = 1.0
     shortlist: int = 0
+    missing_bonus: float = 0.0
+    cooling: float = 1.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(1, steps=self.steps)
         require_at_least(0, shortlist=self.shortlist)
         require_within(0, 1, end_time=self.end_time)
-        require_positive(temperature=self.temperature)
+        require_positive(temperature=self.temperature, cooling=self.cooling)
         require_within(0, 100, noise_scale=self.noise_scale, self_cond_scale=self.self_cond_scale)
         require_within(0, 100, repeat_penalty=self.repeat_penalty, nearby_penalty=self.nearby_penalty)
-        require_within(-100, 100, eos_penalty=self.eos_penalty)
+        require_within(-100, 100, eos_penalty=self.eos_penalty, missing_bonus=self.missing_bonus)
+        require(
+            self.shortlist or not self.missing_bonus, "A missing_bonus needs a shortlist. Set both to 0, or neither."
+        )
 
     def fixed_by(self) -> str | None:
         return "a noise_scale of 0" if self.noise_scale == 0 else None
@@ -85,15 +93,23 @@ class ELFCESampler(BaseSampler):
                 rivals[here] += there * (there > p[here])
         return logits - self.nearby_penalty * rivals
 
+    def temperature_at(self, step: int) -> float:
+        return self.temperature * (self.cooling + (1 - self.cooling) * step / max(1, self.steps - 1))
+
     def state(self, x: Tensor, noise: Tensor, t: float) -> Tensor:
         return torch.lerp(NOISE_SCALE * self.noise_scale * noise, x, t)
 
 
 class Shortlist:
-    """As `network.likeliest`. The first call picks each row's `size` classes, and later calls look only at those."""
+    """As `network.likeliest`. The first call picks each row's `size` classes, and later calls look only at those.
 
-    def __init__(self, network: ELFCENetwork, context: Context, size: int) -> None:
+    The first pass sees only noise, so it knows which words a row needs, but not where. Later ones settle the places,
+    and drop words on the way. `missing_bonus` brings those back.
+    """
+
+    def __init__(self, network: ELFCENetwork, context: Context, size: int, missing_bonus: float) -> None:
         self.network, self.context, self.size = network, context, min(size, len(network.table))
+        self.missing_bonus = missing_bonus
         self.classes: Tensor | None = None
 
     def __call__(self, features: Tensor) -> tuple[Tensor, Tensor]:
@@ -101,10 +117,15 @@ class Shortlist:
         if self.classes is None:
             counts = features.new_zeros(len(visible), head.out_features)
             best = self.network.likeliest(features, lambda p, part: counts.index_add_(0, rows[part], p))
-            self.classes = counts.index_fill_(1, self.network.eos_class[None], torch.inf).topk(self.size).indices
+            self.expected, self.classes = counts.index_fill_(1, self.network.eos_class[None], torch.inf).topk(self.size)
+            self.expected[:, 0] = 0  # EOS is never missing
             self.weight, self.bias = head.weight[self.classes].mT, head.bias[self.classes][:, None]
             return best
         logits = positions.from_rows(torch.baddbmm(self.bias, positions.to_rows(features), self.weight))
+        if self.missing_bonus:
+            p = logits.softmax(-1)
+            missing = (self.expected - positions.to_rows(p).sum(1))[rows] + p
+            logits = logits + self.missing_bonus * missing.clamp(0, 1)
         log_p, places = logits.log_softmax(-1).topk(min(LIKELIEST, self.size))
         return log_p, self.classes[rows[:, None], places]
 
@@ -160,7 +181,8 @@ class Writer:
         x = c if self.draft is None else at(self.draft, is_target)
         # A text is settled early on the path, so the root spreads the strengths over the times that change it.
         start = 0.0 if extras.strength is None else sampler.end_time * (1 - extras.strength**0.5)
-        likeliest = Shortlist(network, context, sampler.shortlist) if sampler.shortlist else network.likeliest
+        shortlist = Shortlist(network, context, sampler.shortlist, sampler.missing_bonus)
+        likeliest = shortlist if sampler.shortlist else network.likeliest
         for number, t in enumerate(np.linspace(start, sampler.end_time, sampler.steps).tolist()):
             noise = packed_noise(self.rngs, is_target, network)
             if extras.noise is not None and not number:
@@ -170,7 +192,7 @@ class Writer:
             log_p, classes = likeliest(features)
             logits = sampler.adjusted(log_p, classes, network.eos_class, is_adjacent)
             logits = sampler.apart(logits, classes, network.eos_class, context.rows)
-            x = expected_embedding(network.table, logits / sampler.temperature, classes)
+            x = expected_embedding(network.table, logits / sampler.temperature_at(number), classes)
             c = sampler.self_cond_scale * x
             yield classes.gather(1, logits.argmax(1, keepdim=True))[:, 0]
         require_finite(c)
