@@ -34,6 +34,8 @@ BRIEF = {
     "fit": "--trainer.max_steps 3",
     "distill": "--trainer.max_steps 1 --distill.rounds [1]",
 }
+#: The methods that have no `rounds`.
+BRIEF_METHODS = dict.fromkeys(("distill/mmd", "distill/probe", "distill/repetition"), "--trainer.max_steps 1")
 
 
 def write_in_the_authors_format(run, path):
@@ -101,7 +103,8 @@ def run_command(words):
         launcher = next(i for i, word in enumerate(words) if word in ("elf", "elf_lightning", "scripts/slurm.sh"))
         command, *flags = words[launcher + 1 :]
         if command in ("fit", "distill", "validate", "test", "prepare"):
-            flags += f"{SMALL} {BRIEF.get(command, '')}".split()
+            brief = next((BRIEF_METHODS[flag] for flag in flags if flag in BRIEF_METHODS), BRIEF.get(command, ""))
+            flags += f"{SMALL} {brief}".split()
         elif command == "generate" and "--config" in flags:
             flags += ["--config", "smoke"]
         with pytest.raises(SystemExit, match="0") if "--print_config" in flags else nullcontext():

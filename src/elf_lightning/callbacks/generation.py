@@ -167,6 +167,7 @@ class Generation(Configurable, Callback):
         samplers = sweep.samplers(model.sampler if conditioned else model.sampler.unconditional(), self.sweeps[split])
         for sampler in samplers:
             sampler.check(conditioned)
+            model.family.check_sampler(sampler)
         return samplers
 
     def _quality(self, has_source: bool) -> str:

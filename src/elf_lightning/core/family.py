@@ -87,6 +87,9 @@ class Family(Configurable, ABC, Generic[NetworkT, SamplerT]):
     def check(self, tokenizer: Tokenizer, length: int) -> None:
         """Refuse a tokenizer or a length of rows that cannot work, before any data is read."""
 
+    def check_sampler(self, sampler: SamplerT) -> None:
+        """Refuse a sampler that needs a part which this model lacks, before any training."""
+
     def prepare(self, network: NetworkT, rows: "Rows | None", tokenizer: Tokenizer) -> None:
         """Measure or cache what training needs. `rows` is None where nothing is trained."""
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from elf_lightning.core.passes import count_rows
 from elf_lightning.core.randomness import Rngs
 from elf_lightning.core.sampling import BaseSampler
-from elf_lightning.flow.interface import DualModeNetwork
+from elf_lightning.flow.interface import Denoiser
 from elf_lightning.flow.momentum import with_momentum
 from elf_lightning.flow.path import NOISE_SCALE, gap, interpolate, logit_normal_grid, per_row, pin, shifted
 from elf_lightning.layers import graphs
@@ -27,15 +27,17 @@ class Field:
         is_source: (B, L).
         guidance: (B,) the learned guidance ω.
         source_guidance: w. Any value but 1 also predicts without the source, in the same batch.
+        direction: (D,) the model's repetition direction, if it has one.
         compiled: Whether an Euler step through it is one compiled graph, with all of the network.
     """
 
-    network: DualModeNetwork
+    network: Denoiser
     source: Tensor
     is_source: Tensor
     guidance: Tensor
     source_guidance: float = 1.0
     compiled: bool = False
+    direction: Tensor | None = None
 
     def pin(self, y: Tensor) -> Tensor:
         return pin(y, self.source, self.is_source)
@@ -109,6 +111,8 @@ class Sampler(BaseSampler):
         time_shift: Move the grid toward the noise: t becomes t / (s − (s − 1)·t).
         momentum: How far each velocity is pushed away from the average of those before it.
         renoise_scale: Scale of the fresh noise under the rule `renoise`.
+        probe_guidance: λ. Above 1, each prediction moves away from that of the model's probe, which it must have.
+        repetition_guidance: How much of the model's repetition direction is taken out of each self-condition.
     """
 
     steps: int = 32
@@ -123,6 +127,8 @@ class Sampler(BaseSampler):
     time_shift: float = 1.0
     momentum: float = 0.0
     renoise_scale: float = 1.2
+    probe_guidance: float = 1.0
+    repetition_guidance: float = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -130,6 +136,7 @@ class Sampler(BaseSampler):
         require(type(self.steps) is int, f"steps must be a whole number, not {self.steps!r}.")
         require(type(self.early_stop) is int, f"early_stop must be a whole number, not {self.early_stop!r}.")
         require_at_least(1, steps=self.steps, early_stop=self.early_stop)
+        require_at_least(0, probe_guidance=self.probe_guidance, repetition_guidance=self.repetition_guidance)
         require_positive(time_shift=self.time_shift)
         require_at_least(0, gamma=self.gamma, guidance=self.guidance, source_guidance=self.source_guidance)
         require(self._follows_flow or not self.momentum, f"momentum has no effect with the rule {self.rule}.")
@@ -230,5 +237,9 @@ class Sampler(BaseSampler):
         state, last = State(field.pin(z), field.pin(torch.zeros_like(noise))), times.shape[1] - 2
         stops_short = self.early_stop > 1 or not self._follows_flow  # of t = 1, so that the prediction is the sample
         for i in range(last + 1):
+            if i and self.repetition_guidance:
+                assert field.direction is not None
+                steered = state.prediction - self.repetition_guidance * field.direction
+                state = replace(state, prediction=field.pin(steered))
             state = self.step(field, state, Interval(times[:, i], times[:, i + 1], i, i == last, fresh_noise))
             yield state.prediction if i == last and stops_short else state.z, state.prediction

@@ -89,6 +89,8 @@ class Job:
             stored = inherited_by_pairs(
                 stored, model_classes(stored["model"]["class_path"], self._users_recipe.parser)[0]
             )
+        if self.weights and (method := lookup(stored, "distill.class_path")) and shipped_class(method):
+            stored = without(stored, "distill.class_path")  # what made the model is not what distils it next
         data = stored["data"]
         changed = {name for name, value in self._stated_data(data["class_path"]).items() if value != data.get(name)}
         # A file of sources goes with its file of targets, and other training data not with the old validation data.

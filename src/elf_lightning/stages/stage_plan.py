@@ -245,6 +245,8 @@ class StagePlanner:
         model, generation, layout = self.model, self.stage.generation, self.data.layout
         model.network = network
         model.bind_data(self.data, training=False)
+        if model.distillation:
+            model.distillation.prepare(network, self.data, model.seed)
         for module in model, *([model.distillation.teacher] if model.distillation else []):
             module.to("meta")
         self._settle_steps()

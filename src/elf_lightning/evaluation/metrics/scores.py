@@ -9,6 +9,8 @@ from typing import Any, Literal, NamedTuple
 
 import regex
 
+from elf_lightning.core.ngrams import repeated_4grams
+
 GPT2_LARGE = "openai-community/gpt2-large"
 FIDELITY_JUDGE = "MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli"
 #: What an output should follow from.
@@ -119,11 +121,9 @@ def split_words(text: str, punctuation_apart: bool = False) -> list[str]:
 def variety(texts: Sequence[str]) -> Figures:
     """What shows a collapse without any judge."""
     written = [words for words in map(split_words, texts) if words]
-    grams = [list(zip(words, words[1:], words[2:], words[3:], strict=False)) for words in written]
-    repeated = sum(len(in_text) - len(set(in_text)) for in_text in grams)
     return {
         "word_entropy": fmean(map(entropy, written)) if written else 0.0,
-        "repeated_4grams": repeated / max(1, sum(map(len, grams))),
+        "repeated_4grams": repeated_4grams(written),
         "distinct": len(set(map(nfc, texts))) / len(texts),
         "empty": 1 - len(written) / len(texts),
     }

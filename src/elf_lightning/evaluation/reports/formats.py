@@ -14,7 +14,7 @@ FORMAT_VERSION = 3
 _Result = TypeVar("_Result")
 # What the samplers of ELF and FLM did before they had these settings, by their rules.
 _OF_A_FLOW = {"early_stop": 1, "time_shift": 1.0, "momentum": 0.0}
-_OF_ELF = _OF_A_FLOW | {"noise_scale": 1.0, "renoise_scale": 1.2}
+_OF_ELF = _OF_A_FLOW | {"noise_scale": 1.0, "renoise_scale": 1.2, "probe_guidance": 1.0, "repetition_guidance": 0.0}
 _LATER_PROTOCOL = {"lower_is_better": False} | dict.fromkeys(["prompt_tokens", "answer", "fidelity_judge", "premise"])
 _LATER_SETTINGS = {"released": _OF_ELF, "printed": _OF_ELF, "euler": _OF_A_FLOW, "jump": _OF_A_FLOW}
 

@@ -25,7 +25,7 @@ _PROTOCOLS = {
 # ReLF's rows are of GPT-2's tokens. ELF's paper sets models of any tokenizer side by side.
 _TOKENIZERS = {"owt-relf": ("gpt2", "openai-community/gpt2", GPT2_LARGE)}
 # What a result had, unless it states otherwise.
-_PLAIN_FLOW = {"early_stop": 1, "time_shift": 1, "momentum": 0}
+_PLAIN_FLOW = {"early_stop": 1, "time_shift": 1, "momentum": 0, "probe_guidance": 1, "repetition_guidance": 0}
 _RULES_TO_STATE = ("renoise", "refine", "refine_fresh")
 
 

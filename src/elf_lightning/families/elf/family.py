@@ -18,12 +18,14 @@ from elf_lightning.data.rows import Rows
 from elf_lightning.families.common.embedding import UsesEmbedder
 from elf_lightning.families.common.embedding_cache import Prompts
 from elf_lightning.families.common.rows import at
+from elf_lightning.families.elf.groups import Groups
 from elf_lightning.families.elf.rounds import ProgressiveDistillation
 from elf_lightning.flow import Objective
 from elf_lightning.flow.path import NOISE_SCALE
 from elf_lightning.flow.sampler import Field
 from elf_lightning.flow.sampler import Sampler as FlowSampler
 from elf_lightning.networks import Architecture, Embedder, Network, T5Encoder
+from elf_lightning.networks.guides import DIRECTION, Guides, ProbeGuided, probe_of
 from elf_lightning.runtime.errors import require
 from elf_lightning.tokenizer import SpecialIds, Tokenizer
 
@@ -57,11 +59,18 @@ class ELFFamily(UsesEmbedder, Family[Network, FlowSampler]):
     ) -> None:
         super().__init__(embedder, prompt_share, embedding_cache_gb)
         self.architecture, self.objective = network, objective or Objective()
+        self.guides = Guides()
+        self.groups: Groups | None = None  # in MMD post-training
+
+    def restore(self, measured: list[float], tensors: dict[str, Tensor]) -> None:
+        super().restore(measured, tensors)
+        self.guides = Guides.among(tensors, self.architecture.depth)
 
     def new_network(self, token_ids: Tensor, special: SpecialIds) -> Network:
         width = self.architecture.embedding_width or self.embedding_width
         network = Network(self.architecture, width, token_ids, special.unk)
         network.add_module("objective", self.objective.new_weights(self.architecture.width, width))
+        self.guides.add_to(network)
         return network
 
     def token_ids(self, rows: Rows) -> Tensor:
@@ -79,6 +88,8 @@ class ELFFamily(UsesEmbedder, Family[Network, FlowSampler]):
                 size is None or network.token_ids[-1] < size,
                 f"model.network.vocabulary_size is {size}, too few for the token id {network.token_ids[-1]}.",
             )
+        if self.guides.probe_block is not None:
+            probe_of(network).requires_grad_(False)  # only its own round trains it
         self.prepare_embedder(network, rows)
 
     def losses(self, network: Network, batch: Batch, seed: int, step: int | None) -> Losses:
@@ -103,7 +114,7 @@ class ELFFamily(UsesEmbedder, Family[Network, FlowSampler]):
 
     def token_logits(self, network: Network, given: Batch, where: Tensor, sampler: FlowSampler, rngs: Rngs) -> Tensor:
         """The decoding of the prediction from pure noise, which is the mean of all that might stand there."""
-        field = replace(self._field(network, given, sampler), source_guidance=1)
+        field = replace(self.field_of(network, given, sampler), source_guidance=1)
         noise = normal_rows(rngs, (given.tokens.shape[1], network.embedding_width), network.device)
         z, c = field.pin(NOISE_SCALE * noise), field.pin(torch.zeros_like(noise))
         mean = field(z, c, torch.zeros_like(field.guidance))
@@ -111,16 +122,26 @@ class ELFFamily(UsesEmbedder, Family[Network, FlowSampler]):
         # The decoder never trains on means, so the order of its unlikely tokens is chance.
         return log_p - RULED_OUT * (log_p < math.log(_LEAST_LIKELY_GROWTH))
 
-    def _field(self, network: Network, given: Batch, sampler: FlowSampler) -> Field:
+    def check_sampler(self, sampler: FlowSampler) -> None:
+        advice = "needs a model that `elf distill --config distill/{}` has written."
+        has_probe, has_direction = self.guides.probe_block is not None, self.guides.has_direction
+        require(has_probe or sampler.probe_guidance == 1, "probe_guidance " + advice.format("probe"))
+        require(has_direction or not sampler.repetition_guidance, "repetition_guidance " + advice.format("repetition"))
+
+    def field_of(self, network: Network, given: Batch, sampler: FlowSampler) -> Field:
+        self.check_sampler(sampler)
         device = network.device
         source = self.embedder.given(network, given) if given.is_source.any() else torch.zeros((), device=device)
         guidance = torch.full((len(given),), float(sampler.guidance), device=device)
         is_source = to_device(given.is_source, device)
-        return Field(network, source, is_source, guidance, sampler.source_guidance, network.blocks.compiled)
+        field = Field(network, source, is_source, guidance, sampler.source_guidance, network.blocks.compiled)
+        if sampler.probe_guidance != 1:  # the hook that reads the block's output cannot be in a step's graph
+            field = replace(field, network=ProbeGuided(network, sampler.probe_guidance), compiled=False)
+        return replace(field, direction=network.get_buffer(DIRECTION)) if sampler.repetition_guidance else field
 
     def sample_with(self, network: Network, given: Batch, sampler: FlowSampler, rngs: Rngs, extras: Extras) -> Tensor:
         device, shape = network.device, (given.tokens.shape[1], network.embedding_width)
-        field = self._field(network, given, sampler)
+        field = self.field_of(network, given, sampler)
         noise = normal_rows(rngs, shape, device)
         if extras.noise is not None:
             row_shape = tuple(extras.noise.shape[1:])

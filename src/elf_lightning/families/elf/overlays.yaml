@@ -66,6 +66,8 @@ smoke:
   distill:
     teacher_steps: 16
     sweep: {steps: [1, 2]}
+    direction_samples: 3
+    direction_steps: 2
   when:
     GSM8K:
       model:

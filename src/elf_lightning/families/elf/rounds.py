@@ -6,6 +6,8 @@ from typing import Any, ClassVar
 from elf_lightning.core.batch import Batch
 from elf_lightning.core.losses import Losses
 from elf_lightning.core.rounds import Round, Rounds
+from elf_lightning.families.elf.guides import Probe, RepetitionDirection
+from elf_lightning.families.elf.mmd import MMD
 from elf_lightning.flow import Distillation, Objective
 from elf_lightning.networks import Network
 from elf_lightning.runtime.errors import require, require_at_least
@@ -23,6 +25,7 @@ class ProgressiveDistillation(Rounds[Any, Network]):
     """
 
     paper_suffix: ClassVar[str] = "+PD"
+    alternatives: ClassVar[tuple[type[Rounds], ...]] = (MMD, Probe, RepetitionDirection)
 
     rounds: list[int] = field(default_factory=lambda: [16, 8, 4, 2, 1])
     teacher_steps: int = 64
