@@ -103,7 +103,7 @@ def test_two_ranks_agree_with_one_though_a_group_lies_across_them(runs, post_tra
 
 @pytest.mark.slow
 def test_two_sharded_ranks_agree_with_one_on_pairs(runs):
-    flags = ["--distill.ird_passes", 2, "--distill.ird_max_steps", 1, *NO_SAMPLES]
+    flags = ["--distill.ird_max_steps", 1, *NO_SAMPLES]
     elf(*command("mmd", runs["pairs"], "one", *flags))
     on_two_ranks(*command("mmd", runs["pairs"], "two", "--config", "hardware/fsdp", *flags))
     assert_same_run("two/round-ird", "one/round-ird", 1e-4)

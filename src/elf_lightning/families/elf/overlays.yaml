@@ -66,6 +66,7 @@ smoke:
   distill:
     teacher_steps: 16
     sweep: {steps: [1, 2]}
+    ird_passes: 2
     direction_samples: 3
     direction_steps: 2
   when:
