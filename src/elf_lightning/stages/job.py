@@ -96,7 +96,7 @@ class Job:
         # A file of sources goes with its file of targets, and other training data not with the old validation data.
         stale = [name for split in SPLITS if changed & (pair := {split, f"{split}_targets"}) for name in pair]
         if self.weights and "train" in changed:
-            stale += [f"{split}{suffix}" for split in SPLITS for suffix in ("", "_targets")] + ["limit"]
+            stale += [f"{split}{suffix}" for split in SPLITS for suffix in ("", "_targets")] + ["limit", "more_train"]
         stored = merge(stored, {"data": {name: None for name in stale if name in data}})
         if self.fine_tunes:
             # A fine-tuning run is short, so the paper's constant EMA decay would hide it. Nor is it the paper's system.
