@@ -9,8 +9,9 @@ from elf_lightning.evaluation.reports.sweeps import changes_to, latest_sweep
 from elf_lightning.runtime.errors import ElfError, require
 from elf_lightning.settings.classes import name_of
 from elf_lightning.settings.flags import Flag
-from elf_lightning.settings.mappings import leaves
+from elf_lightning.settings.mappings import leaves, lookup
 from elf_lightning.settings.parser import Parser
+from elf_lightning.settings.recipe import find_family
 from elf_lightning.weights.model import Weights
 
 BEST: Flag = ("sampler", "best")
@@ -57,7 +58,9 @@ def best_command(report: Report, weights: Weights, configs: Sequence[str], raw_w
         return f"There is no best point: {_why_none(report)}"
     classes = (name for key, name in leaves(weights.description.settings["model"]) if key.endswith("class_path"))
     configs = configs if not weights.self_described or any("." in str(name) for name in classes) else []
-    of_class = [("sampler.class_path", report.sampler_class)] if report.sampler_class else []
+    swept = report.sampler_class or name_of(find_family(weights.description.family, Parser()).Sampler)
+    is_named = report.sampler_class or lookup(weights.description.settings, "sampler.class_path")
+    of_class = [("sampler.class_path", swept)] if is_named else []
     changes = changes_to(weights.rebuild(configs, of_class)[1], point, report)
     flags = [("weights", weights.name), *(("config", config) for config in configs), *of_class]
     flags += [
