@@ -13,6 +13,7 @@ from elf_lightning.layers.positions import Positions
 #: (B, queries, keys), true where a query may read a key. With None, each reads all.
 Mask = Tensor | Literal["causal"] | None
 KeysAndValues = tuple[Tensor, Tensor]
+_MOST_KEYS_UNFUSED = 256  # beyond that, the weights that the backward pass keeps take too much memory
 
 
 class Memory(NamedTuple):
@@ -82,6 +83,8 @@ class Attention(nn.Module):
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, mask: Mask) -> Tensor:
         """(B, L, width): what each query reads, before the output Linear."""
+        if q.is_cpu and q.dtype == torch.bfloat16 and q.requires_grad and k.shape[1] <= _MOST_KEYS_UNFUSED:
+            return _attend_unfused(q, k, v, mask)
         if padding := -self.head_width % 8:  # fused kernels take multiples of 8, and ELF-M's heads are 66 wide
             q, k, v = (F.pad(y, (0, padding)) for y in (q, k, v))
         q, k, v = (y.transpose(1, 2) for y in (q, k, v))
@@ -92,3 +95,12 @@ class Attention(nn.Module):
     def output(self, mixed: Tensor, h: Tensor) -> Tensor:
         """From what the queries have read. A variant may also use the input `h`."""
         return self.out(mixed)
+
+
+def _attend_unfused(q: Tensor, k: Tensor, v: Tensor, mask: Mask) -> Tensor:
+    """By two plain products, since the fused kernel's backward pass is slow in bf16 on a CPU."""
+    scores = (q.transpose(1, 2) @ k.permute(0, 2, 3, 1)).float() * q.shape[-1] ** -0.5
+    if mask is not None:
+        visible = mask[:, None] if isinstance(mask, Tensor) else torch.ones(scores.shape[-2:], dtype=torch.bool).tril()
+        scores = scores.masked_fill(~visible, torch.finfo(scores.dtype).min)
+    return (scores.softmax(-1).to(v.dtype) @ v.transpose(1, 2)).transpose(1, 2).flatten(2)
