@@ -91,6 +91,7 @@ def _of_drafts(values: Tensor, drafts: Tensor) -> Tensor:
     return values.gather(1, drafts[..., None].expand(-1, -1, values.shape[2]))
 
 
+@torch.no_grad()
 def write(network: CausalTransformer, classes: Tensor, start: Tensor, sampler: ARSampler, uniform: Tensor) -> Tensor:
     """Continue each row from `start` until its EOS. `classes` holds EOS from there on. Token i uses `uniform[:, i]`."""
     classes, eos = classes.clone(), network.class_of(network.special.eos)
@@ -116,6 +117,7 @@ def write(network: CausalTransformer, classes: Tensor, start: Tensor, sampler: A
     return classes
 
 
+@torch.no_grad()
 def search(network: CausalTransformer, classes: Tensor, start: Tensor, sampler: ARSampler) -> Tensor:
     """As `write`, by beam search. A row is done once `beams` finished outputs beat its best open one."""
     device, beams, eos = classes.device, sampler.beams, network.class_of(network.special.eos)
@@ -125,7 +127,8 @@ def search(network: CausalTransformer, classes: Tensor, start: Tensor, sampler: 
     each = min(beams + 1, network.classes)  # of a draft's next tokens, no others can be among the best: one is EOS
     for written in range(1, cursor.room + 1):
         rows.count_pass(scores.shape[1])
-        log_p, tokens = network.unembedding(cursor.features).log_softmax(-1).topk(each)
+        logits = network.unembedding(cursor.features)
+        log_p, tokens = torch.log_softmax(logits, -1, out=logits).topk(each)
         extended, tokens = (scores[..., None] + log_p).flatten(1), tokens.flatten(1)
         count, scale = min(beams, extended.shape[1]), written**-sampler.length_penalty
         # An output ends with EOS, or with any token where the row is full, but only if that is among the best.

@@ -63,7 +63,7 @@ def draw(weights: Tensor, uniform: Tensor) -> Tensor:
 
 def most_likely(logits: Tensor) -> Tensor:
     """`argmax(-1)`, which numpy finds ten times as fast on a CPU."""
-    return torch.from_numpy(logits.float().numpy().argmax(-1)) if logits.is_cpu else logits.argmax(-1)
+    return torch.from_numpy(logits.float().numpy(force=True).argmax(-1)) if logits.is_cpu else logits.argmax(-1)
 
 
 def over_logits(head: nn.Linear, features: Tensor, choose: Callable[[Tensor, slice], Tensor]) -> Tensor:

@@ -54,6 +54,7 @@ class Reader:
         return to_device(positions, self.network.device), mask
 
 
+@torch.no_grad()
 def write(
     network: EncoderDecoder, classes: Tensor, start: Tensor, size: int, sampler: E2D2Sampler, uniform: Tensor
 ) -> Tensor:
