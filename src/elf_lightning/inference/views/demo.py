@@ -1,5 +1,6 @@
 """The demo's page on Gradio, and its server, which only this machine can reach."""
 
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, get_args, get_origin
@@ -24,6 +25,13 @@ _STYLE = """
 .elf-output .html-container { padding: 0; }
 .elf-message { margin: 8px 0 0; padding: 8px 12px; border-radius: 8px; background: #e5484d26; overflow-wrap: anywhere; }
 """
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, *arguments: Any, **options: Any) -> None:
+        # An open page holds a stream, and cutting that would be logged with a traceback.
+        logging.getLogger("uvicorn.error").setLevel(logging.CRITICAL)
+        await super().shutdown(*arguments, **options)
 
 
 def server(models: Models) -> uvicorn.Server:
@@ -53,7 +61,7 @@ def server(models: Models) -> uvicorn.Server:
         mcp_server=False,
         pwa=False,
     )
-    return uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2))
+    return _Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1))
 
 
 def _page(models: Models) -> gr.Blocks:
