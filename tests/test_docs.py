@@ -90,6 +90,7 @@ def a_users_folder(files, runs, monkeypatch):
     monkeypatch.setattr(Judge, "__init__", lambda judge, _: load(judge, str(files / "judge")))
     load_nli = FidelityJudge.__init__
     monkeypatch.setattr(FidelityJudge, "__init__", lambda judge, _: load_nli(judge, save_fidelity_judge("nli")))
+    monkeypatch.setattr("uvicorn.Server.run", lambda *_: None)  # `elf demo` would serve for ever
     monkeypatch.syspath_prepend(".")
 
 
@@ -105,6 +106,8 @@ def run_command(words):
         if command in ("fit", "distill", "validate", "test", "prepare"):
             brief = next((BRIEF_METHODS[flag] for flag in flags if flag in BRIEF_METHODS), BRIEF.get(command, ""))
             flags += f"{SMALL} {brief}".split()
+        elif command == "demo":
+            flags += ["--port", "0"]
         elif command == "generate" and "--config" in flags:
             flags += ["--config", "smoke"]
         with pytest.raises(SystemExit, match="0") if "--print_config" in flags else nullcontext():
