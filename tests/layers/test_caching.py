@@ -17,7 +17,8 @@ def test_one_graph_decodes_any_rows_and_lengths_and_one_a_single_row(name, compi
     network, batches = s.random_network(family), [*BATCHES, s.random_rows((4,), 11)]
     expected = [tokens_and_passes(family, network, given, sampler) for given in batches]
     accelerate(network, bf16=False, compile_blocks=True)
-    assert [tokens_and_passes(family, network, given, sampler) for given in batches] == expected
+    with torch.inference_mode():  # as a plain Trainer has it
+        assert [tokens_and_passes(family, network, given, sampler) for given in batches] == expected
     kinds = 1 if family is AR else 2  # of E2D2's blocks, only the encoder's have neighbours
     assert compiles["stats"]["unique_graphs"] == 2 * kinds and not compiles["graph_break"]
 

@@ -1,5 +1,7 @@
 """Keys and values that are kept between the passes of a decoder, and the passes that use them."""
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor
 
@@ -56,7 +58,7 @@ class KVCache:
         inputs = h, places, mask.contiguous(), self.recent(places) if recent is None else recent
         if self._replay:
             return self._replay(self._pass, *inputs)
-        with torch.inference_mode(not self.stack.compiled), torch.no_grad():  # it shortens each of many small calls
+        with nullcontext() if self.stack.compiled else torch.inference_mode():  # it shortens each of many small calls
             return self._pass(*inputs)
 
     def remember(self, states: Tensor, where: Positions | Tensor) -> None:
