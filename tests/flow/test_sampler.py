@@ -169,3 +169,13 @@ def test_each_setting_changes_what_the_authors_checkpoint_writes():
 def test_a_bad_setting_is_named(bad):
     with pytest.raises(ElfError, match=next(iter(bad))):
         Sampler(**bad)
+
+
+@torch.no_grad()
+def test_a_large_batch_on_a_cpu_is_guided_in_two_halves_to_the_same_prediction(monkeypatch):
+    values, network, t = recorded("sampling"), reference_pipeline().network, torch.tensor([0.1, 0.2, 0.3])
+    field, z, rows = Field(network, values["source"], values["is_source"], 1 + t, 2.0), values["initial_noise"], []
+    with network.register_forward_pre_hook(lambda _, inputs: rows.append(len(inputs[0]))):
+        together = field(z, -z, t)
+        monkeypatch.setattr("elf_lightning.flow.sampler._POSITIONS_THAT_FILL_A_CPU", 1)
+        assert error(field(z, -z, t), together) < 1e-5 and rows == [6, 3, 3]

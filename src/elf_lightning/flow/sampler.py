@@ -17,6 +17,9 @@ from elf_lightning.flow.path import NOISE_SCALE, gap, interpolate, logit_normal_
 from elf_lightning.layers import graphs
 from elf_lightning.runtime.errors import require, require_at_least, require_positive
 
+#: From this many positions on, a CPU gains nothing from a larger batch.
+_POSITIONS_THAT_FILL_A_CPU = 512
+
 
 @dataclass(frozen=True)
 class Field:
@@ -26,7 +29,7 @@ class Field:
         source: (B, L, D) embeddings, read at the source's positions.
         is_source: (B, L).
         guidance: (B,) the learned guidance ω.
-        source_guidance: w. Any value but 1 also predicts without the source, in the same batch.
+        source_guidance: w. Any value but 1 also predicts without the source.
         direction: (D,) the model's repetition direction, if it has one.
         compiled: Whether an Euler step through it is one compiled graph, with all of the network.
     """
@@ -45,8 +48,12 @@ class Field:
     def __call__(self, z: Tensor, c: Tensor, t: Tensor) -> Tensor:
         if self.source_guidance == 1:
             return self.pin(self.network.denoise(z, c, t, self.guidance))
-        z, c = (torch.cat([y, y.masked_fill(self.is_source[..., None], 0)]) for y in (z, c))
-        with_source, without = self.network.denoise(z, c, t.repeat(2), self.guidance.repeat(2)).chunk(2)
+        inputs = z, c, t, self.guidance
+        bare = *(y.masked_fill(self.is_source[..., None], 0) for y in (z, c)), t, self.guidance
+        if z.is_cpu and not self.compiled and z.shape[:2].numel() >= _POSITIONS_THAT_FILL_A_CPU:
+            with_source, without = self.network.denoise(*inputs), self.network.denoise(*bare)  # in half the memory
+        else:
+            with_source, without = self.network.denoise(*map(torch.cat, zip(inputs, bare, strict=True))).chunk(2)
         return self.pin(without + self.source_guidance * (with_source - without))
 
 
