@@ -33,12 +33,14 @@ class CacheFilling(NamedTuple):
         share: Of the whole cache.
         gigabytes: Of the whole cache, on the host.
         follows_rows: Whether a run that meets only some of the rows fills only their part.
+        of_one_round: Whether each round of distillation fills its own, and each device only its part of that.
     """
 
     seconds: float = 0.0
     share: float = 0.0
     gigabytes: float = 0.0
     follows_rows: bool = True
+    of_one_round: bool = False
 
 
 class Family(Configurable, ABC, Generic[NetworkT, SamplerT]):

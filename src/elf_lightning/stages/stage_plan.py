@@ -227,7 +227,8 @@ class StagePlanner:
         if filling.share:
             rows_met = (self.steps_left or math.inf) * self.rows_per_device
             share = min(1.0, rows_met / len(data.rows("train"))) if filling.follows_rows else 1.0
-            once += fills_cache * share * filling.seconds / filling.share
+            share /= self.devices if filling.of_one_round else 1
+            once += (fills_cache or filling.of_one_round) * share * filling.seconds / filling.share
             if gigabytes and self.device.type == "cpu":
                 gigabytes += max(0.0, share - filling.share) * filling.gigabytes
         judged = self._samples * len(generation.seeds) * len(generation.samplers(model, "validation"))

@@ -17,6 +17,7 @@ from elf_lightning.layers.attention import Attention
 from elf_lightning.layers.blocks import Modulation, SwiGLU
 from elf_lightning.layers.chunked import chunks
 from elf_lightning.layers.linear import Linear, linear, zero_linear
+from elf_lightning.layers.positions import Positions
 from elf_lightning.layers.scalars import ScalarEmbedding
 from elf_lightning.networks.conditioning import ModulatedBlock
 from elf_lightning.runtime.errors import require_at_least, require_within
@@ -36,10 +37,13 @@ class ReLFShape(Shape):
     Args:
         embedding_width: The width of the table, and so of the state.
         dropout: Of the output of each attention and each MLP.
+        absolute_positions: Add sinusoids of each position to its input, which the authors do not. RoPE only knows
+            distances, so without them a row of noise has no positions.
     """
 
     embedding_width: int = 32
     dropout: float = 0.1
+    absolute_positions: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -93,8 +97,7 @@ class ReLFNetwork(Transformer):
         of_state = nn.init.xavier_uniform_(torch.empty(shape.width, shape.embedding_width))
         self.input_weight = nn.Parameter(F.pad(of_state, (0, shape.embedding_width))[None])  # 3-D, for Adam
         self.input_bias = nn.Parameter(torch.zeros(shape.width))
-        # RoPE only knows distances, so without this a row of noise would have no positions.
-        self.start_mark = nn.Parameter(torch.randn(1, 1, shape.width))
+        self.absolute_positions = shape.absolute_positions
         self.time, self.guidance = ScalarEmbedding(_CONDITION_WIDTH), ScalarEmbedding(_CONDITION_WIDTH)
         self.head_modulation = zero_linear(_CONDITION_WIDTH, 2 * shape.width)
         nn.init.zeros_(self.guidance.second.weight)
@@ -116,7 +119,10 @@ class ReLFNetwork(Transformer):
             classes, is_source = self.classes_of(rows), to_device(rows.is_source, z.device)
             both = pin(both, F.embedding(classes, self.table).repeat(1, 1, 2), is_source)
             given = self.embed(classes) * (self.source_scale * is_source[..., None])
-        h = linear(both, self.input_weight[0], self.input_bias) + F.pad(self.start_mark, (0, 0, 0, z.shape[1] - 1))
+        h = linear(both, self.input_weight[0], self.input_bias)
+        if self.absolute_positions:
+            places = self.blocks.places(to_device(rows.is_source, z.device))
+            h = h + Positions.at(places, self.width).rotation.flatten(-3)
         embedded = F.silu(self.time(t) + self.guidance(guidance))
         positions = self.blocks.positions(z.shape[1], z.device, rows.is_source)
         condition = (embedded,) if dropout_keys is None else (embedded, dropout_keys)

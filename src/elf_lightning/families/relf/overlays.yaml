@@ -7,14 +7,32 @@ text:
 pairs:
   sampler: {steps: 32}
 
+sudoku:
+  model: {table_jitter: 2.0}  # all digits have the same neighbours
+
 tiny:
   model:
-    network: {depth: 3, width: 192, heads: 4, dropout: 0.0}
+    network: {depth: 3, width: 192, heads: 4, dropout: 0.0, absolute_positions: true}
   sampler: {steps: 32}
   distill: {rounds: [4], pairs: 2400, teacher_steps: 16}
+  when:
+    PairDataModule:
+      model:
+        network: {neighbours: 2, restart_positions: true}
+      trainer: {max_steps: 640}
+      sampler: {steps: 16}
+    Muon:
+      model:
+        optimizer: {lr: 0.015, adam_lr: 0.01}
 
 quickstart:
-  model: {prompt_share: 0.3}
+  model:
+    network: {width: 128}
+    prompt_share: 0.3
+    table_jitter: 2.0  # the words of one slot all have the same neighbours
+  data: {batch_size: 48}
+  trainer: {max_steps: 1300}
+  sampler: {steps: 16}
   evaluation:
     sweep: {steps: [1, 2, 4, 8]}
   distill:
@@ -22,7 +40,7 @@ quickstart:
 
 smoke:
   model:
-    network: {depth: 1, width: 32, heads: 2, dropout: 0.1}
+    network: {depth: 1, width: 32, heads: 2, dropout: 0.1, absolute_positions: true}
   sampler: {steps: 2}
   evaluation:
     sweep: {steps: [2, 3]}

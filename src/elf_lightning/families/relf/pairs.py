@@ -87,7 +87,9 @@ class TeacherPairs:
 
     def filling(self) -> CacheFilling:
         gigabytes = self.count * self.record.itemsize / 1e9
-        return CacheFilling(self.seconds, len(self.tokens) / self.count, gigabytes, follows_rows=False)
+        return CacheFilling(
+            self.seconds, len(self.tokens) / self.count, gigabytes, follows_rows=False, of_one_round=True
+        )
 
     def flops(self) -> float:
         """The operations that make them all."""
