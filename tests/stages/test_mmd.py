@@ -15,7 +15,7 @@ from elf_lightning.families.elf.mmd import MMD
 from elf_lightning.weights.loader import load_weights
 from tests.families.test_second_device import THREE_STEPS, waits_in_steps  # noqa: F401
 from tests.recorded import T5_SPECIAL
-from tests.running import NO_SAMPLES, assert_same_run, elf, fault, refusal, report
+from tests.running import NO_SAMPLES, assert_same_run, checkpoint, elf, fault, refusal, report
 from tests.training.ranks import on_two_ranks
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
@@ -110,12 +110,22 @@ def test_two_sharded_ranks_agree_with_one_on_pairs(runs):
     assert Pipeline.from_pretrained("two").sampler == Sampler(8, guidance=1.0, rule="refine_fresh")
 
 
+@pytest.mark.slow
+def test_a_job_with_a_budget_of_operations_can_be_repeated(runs):
+    job = command("mmd", runs["text"], "run", "--model.schedule.max_operations", 1, *NO_SAMPLES)
+    elf(*job)
+    elf(*job)
+    assert checkpoint("run/round-ird")["global_step"] == 1
+
+
 def test_bad_settings_stop_before_training(runs, post_trained):
     job = command("mmd", runs["text"], "run")
     assert "no setting of MMD" in refusal(*job, "--distill.rounds", "[1]")
     assert "feature_block must be between 0 and 0" in refusal(*job, "--distill.feature_block", 1)
     assert "cannot hold a group of 5" in refusal(*job, "--distill.group_size", 5)
     assert not Path("run").exists()
+    progressive = ["distill", "--weights", post_trained, "--trainer.default_root_dir", "again", *NO_SAMPLES]
+    assert "no flow to distil" in refusal(*progressive)
     assert "was distilled with" in refusal(*command("mmd", runs["text"], post_trained), "--distill.bandwidth", 3)
 
 

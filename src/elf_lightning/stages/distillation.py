@@ -68,7 +68,8 @@ def distil(job: Job) -> Iterator[tuple[Path, list[Report]]]:
             assert resume is not None
             resume.check_origin(load_weights(folders[number - 1], raw=method.carries_optimizer) if number else original)
             stage.model.load(resume.weights)
-            stage.model.bind_data(stage.data, training=False)
+            # A budget of operations becomes steps by a count of the round's loss, which must be prepared for that.
+            stage.model.bind_data(stage.data, training=bool(stage.model.schedule.max_operations))
             # With the length that it had, a round that ended short of it was stopped by a callback or by the time.
             lengths = [select(side, *_LENGTH) for side in (resume.weights.description.settings, stage.settings)]
             require(

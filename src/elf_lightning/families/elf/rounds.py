@@ -5,12 +5,13 @@ from typing import Any, ClassVar
 
 from elf_lightning.core.batch import Batch
 from elf_lightning.core.losses import Losses
-from elf_lightning.core.rounds import Round, Rounds
+from elf_lightning.core.rounds import Round, RoundData, Rounds
 from elf_lightning.families.elf.guides import Probe, RepetitionDirection
 from elf_lightning.families.elf.mmd import MMD
 from elf_lightning.flow import Distillation, Objective
 from elf_lightning.networks import Network
 from elf_lightning.runtime.errors import require, require_at_least
+from elf_lightning.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,14 @@ class ProgressiveDistillation(Rounds[Any, Network]):
         sampler = {name: value for name in ("gamma", "guidance") if (value := getattr(self, name)) is not None}
         record = {"teacher_steps": self.teacher_steps}
         return [Round(steps, record, {"sampler": sampler | {"steps": steps}}) for steps in self.rounds]
+
+    def start(
+        self, family: Any, student: Network, teacher: Network, data: RoundData, tokenizer: Tokenizer, sampler: Any
+    ) -> None:
+        require(
+            not sampler.refines,
+            f"A model with the rule {sampler.rule} follows no flow to distil. Use --config distill/mmd.",
+        )
 
     def losses(
         self, family: Any, student: Network, teacher: Network, round: Round, batch: Batch, seed: int, step: int
