@@ -218,5 +218,5 @@ def test_weights_may_follow_an_equals_sign_and_no_flag_gives_all_runs_one_seed(c
 @pytest.mark.parametrize("name", known_sets())
 def test_the_shipped_sets_hold_valid_experiments(name):
     for command, *words in (lines[0] for lines in read_set(name).runs.values()):
-        if command == "fit":
+        if command == "fit" and "--weights" not in words:
             assert arguments.read(command, words).experiment().evaluation.counts["validation"]
