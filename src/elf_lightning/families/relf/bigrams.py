@@ -36,7 +36,7 @@ def _in_parts(rows: Rows, index: np.ndarray, token_ids: np.ndarray) -> Iterator[
 
 
 def bigram_matrix(first: np.ndarray, second: np.ndarray, classes: int) -> csr_array:
-    return csr_array((np.ones(len(first)), (first, second)), (classes, classes))
+    return csr_array((np.ones(len(first)), (first.astype(np.int32), second.astype(np.int32))), (classes, classes))
 
 
 def column_shares(counts: csr_array, floor: float) -> np.ndarray:

@@ -13,7 +13,7 @@ _NUMBERS_AT_A_TIME = 2**22
 
 def neighbours(bigrams: csr_array) -> csr_array:
     """C, (V, 2V): each token's left and right neighbours."""
-    return hstack([bigrams.T, bigrams], "csr")
+    return hstack([bigrams.T.tocsr(), bigrams], "csr")
 
 
 def prior_of(bigrams: csr_array) -> np.ndarray:
