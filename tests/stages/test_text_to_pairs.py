@@ -135,7 +135,7 @@ def test_a_templates_flag_is_text(template):
 
 @pytest.mark.slow
 def test_a_laptop_text_model_learns_to_follow_instructions(shared):
-    """docs/results.md has these figures for a text model that was trained to its end."""
+    """It prints what docs/results.md has for the task `facts`, though from a text model that trained for less."""
     text = ["--config", "text", "--config", "laptop", "--data.train", shared / "tinystories", *NO_SAMPLES]
     start = fit("text", *text, "--model.schedule.max_operations", 1e13)
     job = ["--config", "instructions", "--config", "laptop", *write_task("."), "--evaluation.answer", "text"]
