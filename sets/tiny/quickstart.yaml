@@ -2,7 +2,7 @@
 seeds: [0, 1, 2]
 flags: --evaluation.judge null  # the grammar's parser is the judge here
 runs:
-  elf: "fit --config quickstart --evaluation.sweep '{steps: [1, 2, 4, 8, 16]}'"
+  elf: "fit --config quickstart_long --evaluation.sweep '{steps: [1, 2, 4, 8, 16]}'"
   elf+pd: distill --weights @elf --distill.num_samples 256
   ar: fit --config quickstart --config baselines/ar
   mdlm: "fit --config quickstart --config baselines/mdlm --evaluation.sweep '{steps: [1, 2, 4, 8, 16, 32]}'"

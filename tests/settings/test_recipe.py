@@ -12,9 +12,13 @@ import yaml
 
 from elf_lightning import ElfError, Sampler, load_experiment
 from elf_lightning.settings import files as settings_files
+from elf_lightning.settings.command import Command
 from elf_lightning.settings.files import PRESETS, known_experiments
 from elf_lightning.settings.mappings import without
+from elf_lightning.settings.migrations import migrated
 from elf_lightning.settings.parser import Parser
+from elf_lightning.settings.recipe import Recipe
+from elf_lightning.stages.experiment import Experiment
 from elf_lightning.stages.job import Job
 from tests.running import NO_SAMPLES, ROOT, assert_same_run, checkpoint, elf, fit, refusal
 
@@ -214,3 +218,10 @@ def test_a_class_that_the_user_typed_is_trusted(monkeypatch, capsys):
     flags = ["--sampler.class_path", "typed.Loud", "--sampler.word", "mine", "--sampler.steps", 3]
     elf("generate", "--weights", ROOT / "tests/weights/stored/format-2/export", *flags)
     assert "mine 3" in capsys.readouterr().out
+
+
+def test_a_quickstart_of_format_2_keeps_the_longer_recipe():
+    then = load_experiment("quickstart_long").settings
+    command = migrated({"family": "ELF", "settings": then}, 2)["command"]
+    now = Experiment.of(Recipe(["quickstart"], [], {}, Command(**command), resumes=True, repeats=True)).settings
+    assert now == then != load_experiment("quickstart").settings

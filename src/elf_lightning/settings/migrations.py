@@ -21,6 +21,11 @@ _UNSEEN_BY_CONDITIONS = (
 )
 # Up to format 2, no network had these settings, which `tiny` now turns on for some.
 _NO_LOCALITY = {"model": {"network": {"neighbours": 0, "restart_positions": False}}}
+# What ELF's part of `quickstart` has changed since format 2.
+_OF_THE_QUICKSTART = (
+    *("data.stories", "data.loss_rows", "trainer.max_steps", "trainer.val_check_interval"),
+    *("sampler.time_grid", "sampler.steps", "evaluation.num_samples", "evaluation.sweep"),
+)
 
 
 def migrated(content: dict[str, Any], version: int) -> dict[str, Any]:
@@ -63,6 +68,8 @@ def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
     if content["family"] == "AR" and lookup(settings, "trainer.max_steps") == 640:  # `tiny` on pairs now takes fewer
         held = merge(held, select(settings, "trainer.max_steps"))
     is_first_stage = content["family"] == "SpanCorruption" or _uses(settings, "model.objective", "DecoderObjective")
+    if content["family"] in ("ELF", "SpanCorruption") and _uses(settings, "data", "GrammarDataModule"):
+        held = merge(held, select(settings, *(["data.stories"] if is_first_stage else _OF_THE_QUICKSTART)))
     keys = [key for slot, name, keys in _UNSEEN_BY_CONDITIONS if _uses(settings, slot, name) for key in (slot, *keys)]
     return content | {"command": {"settings": merge(held, {} if is_first_stage else select(settings, *keys))}}
 

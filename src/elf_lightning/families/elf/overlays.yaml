@@ -51,9 +51,12 @@ tiny:
 
 quickstart:
   model: {prompt_share: 0.3}
-  sampler: {time_grid: logit_normal, source_guidance: 2.0}
+  data: {stories: 2000, loss_rows: 60}
+  trainer: {max_steps: 420, val_check_interval: 140}
+  sampler: {steps: 64, source_guidance: 2.0}  # more steps mend more errors. More `gamma` costs variety.
   evaluation:
-    sweep: {steps: [1, 2, 4]}
+    num_samples: 128
+    sweep: {steps: [4]}
   distill: {gamma: 1.5, guidance: 2.5}
 
 smoke:
