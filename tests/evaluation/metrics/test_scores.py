@@ -18,7 +18,7 @@ from elf_lightning.core.consensus import consensus, pairwise_chrf
 from elf_lightning.evaluation.metrics import scores
 from elf_lightning.evaluation.metrics.judge import Judge
 from elf_lightning.evaluation.metrics.marks import marks
-from elf_lightning.evaluation.metrics.references import against_references, paired_bootstrap
+from elf_lightning.evaluation.metrics.references import against_references, paired_bootstrap, paired_exact_match
 from elf_lightning.evaluation.metrics.scores import TextScore
 from tests.running import elf, records, refusal
 
@@ -250,6 +250,14 @@ def test_the_paired_bootstrap_tells_a_real_difference_from_none():
     first, same, better = paired_bootstrap([worse, worse, references], references)
     assert first["chrf"].score == against_references(worse, references)["chrf"] and first["bleu"].margin > 5
     assert (first["bleu"].p_value, same["bleu"].p_value) == (None, 1) and better["bleu"].p_value < 0.01
+
+
+def test_exact_answers_are_compared_by_their_numbers_and_not_by_their_words():
+    references = [f"#### {i}" for i in range(100)]
+    systems = [[f"The answer is {i if i < right else -1}." for i in range(100)] for right in (50, 50, 51, 80)]
+    first, same, close, better = (row["exact_match"] for row in paired_exact_match(systems, references, "number"))
+    assert (first.score, first.p_value, same.p_value, better.score) == (50, None, 1, 80)
+    assert first.margin == pytest.approx(1.96 * 5, abs=1) and close.p_value > 0.2 and better.p_value < 0.01
 
 
 def test_no_flag_is_ignored(capsys):

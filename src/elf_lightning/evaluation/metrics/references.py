@@ -5,6 +5,7 @@ from functools import lru_cache
 from statistics import fmean
 from typing import Any, NamedTuple
 
+import numpy as np
 import regex
 from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.significance import PairedTest
@@ -65,6 +66,23 @@ def paired_bootstrap(systems: Sequence[Sequence[str]], references: Sequence[str]
                 is_tied = result.p_value is not None and result.score == column[0].score
                 of_system[name] = Interval(result.score, float(result.ci), 1.0 if is_tied else result.p_value)
     return intervals
+
+
+def paired_exact_match(
+    systems: Sequence[Sequence[str]], references: Sequence[str], answer: AnswerRule
+) -> list[dict[str, Interval]]:
+    """As `paired_bootstrap`, for a task with one right answer."""
+    rows = (zip(texts, references, strict=True) for texts in systems)
+    right = 100.0 * np.array([[is_right(text, [reference], answer) for text, reference in row] for row in rows])
+    rng, count = np.random.default_rng(0), len(references)
+    scores, resampled = (
+        right.mean(1),
+        np.array([right[:, rng.integers(count, size=count)].mean(1) for _ in range(1000)]),
+    )
+    margins, differences = np.ptp(np.percentile(resampled, [2.5, 97.5], axis=0), axis=0) / 2, scores - scores[0]
+    by_chance = np.abs(resampled - resampled[:, :1] - differences) >= np.abs(differences)
+    p_values = [None, *((1 + by_chance.sum(0)[1:]) / (1 + len(resampled))).tolist()]
+    return [{"exact_match": Interval(*row)} for row in zip(scores.tolist(), margins.tolist(), p_values, strict=True)]
 
 
 def _metrics(references: Sequence[Sequence[str]]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from elf_lightning.data.reading import grammar
 from elf_lightning.data.writing_tables import spreadsheet
-from elf_lightning.evaluation.metrics.references import against_references, paired_bootstrap
+from elf_lightning.evaluation.metrics.references import against_references, paired_bootstrap, paired_exact_match
 from elf_lightning.evaluation.metrics.scores import FIDELITY, JUDGED, Figures, variety, verdict_shares
 from elf_lightning.evaluation.outputs import Scorer, best_device, in_order_of, read_column
 from elf_lightning.evaluation.reports import plots, tables
@@ -139,4 +139,6 @@ def _bootstrap(runs: Sequence[Run], scored: list[Report], outputs: Outputs, refe
     if not references or len(files) + len(outputs) < 2:
         return None
     systems = [read_column(file, None, "generated") for _, file in files] + list(outputs.values())
-    return tables.bootstrap_table([report for report, _ in files] + scored, paired_bootstrap(systems, references))
+    answer = runs[0].report.protocol.answer
+    intervals = paired_exact_match(systems, references, answer) if answer else paired_bootstrap(systems, references)
+    return tables.bootstrap_table([report for report, _ in files] + scored, intervals)
