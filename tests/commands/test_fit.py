@@ -208,6 +208,7 @@ def test_help_explains_every_setting(capsys):
     for key, _ in leaves(load_experiment("pairs").settings):
         assert f"--{key.removesuffix('.class_path')}" in text or key.startswith("trainer."), key
     assert "Share of rows that train the denoise mode" in " ".join(text.split())
+    assert "--model.objective.teacher" not in text and "--model.objective.own" not in text
 
 
 BAD_FILES = {

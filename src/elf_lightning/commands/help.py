@@ -7,7 +7,7 @@ from typing import NamedTuple
 from jsonargparse import ArgumentParser
 
 from elf_lightning import families
-from elf_lightning.settings.classes import is_ours, parameters, subclasses
+from elf_lightning.settings.classes import NO_DEFAULT, is_ours, parameters, subclasses
 from elf_lightning.settings.mappings import Settings
 from elf_lightning.settings.slots import Slot, members
 
@@ -40,6 +40,8 @@ def sections(key: str, base: type, passed: int = 0, skip: tuple[str, ...] = ()) 
     for cls in dict.fromkeys(filter(is_ours, subclasses(base))):
         inherited = parameters(cls.__mro__[1]) if cls is not base else {}
         settings = list(parameters(cls).items())[passed:]
+        if any(setting.default is NO_DEFAULT and name in _slots(cls) for name, setting in settings):
+            continue  # only code can make it, as a round makes its objective from the model's own
         names = [name for name, setting in settings if name not in skip and inherited.get(name) != setting]
         if names and not cls.__name__.startswith("_"):
             yield Section(key, cls, names)
